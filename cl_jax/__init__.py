@@ -1,0 +1,3 @@
+"""Continual learning for text, in JAX and Flax."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,99 @@
+"""Rows to batches of a few fixed shapes, with as little padding as possible."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from cl_jax.rows import Batch, Rows
+
+# Attention costs the square of a pack's length, so a large training batch takes several packs.
+_TRAINING_SLOTS = 8
+
+
+def lay_out(rows: Rows, packs: Sequence[Sequence[int]], length: int, slots: int) -> Batch:
+    """Writes the rows that each pack lists end to end, into `length` tokens."""
+    batch = Batch(
+        tokens=np.zeros((len(packs), length), np.int32),
+        positions=np.zeros((len(packs), length), np.int32),
+        types=np.zeros((len(packs), length), np.int32),
+        slots=np.full((len(packs), length), -1, np.int32),
+        readout=np.zeros((len(packs), slots), np.int32),
+        rows=np.full((len(packs), slots), -1, np.int32),
+    )
+    for pack, members in enumerate(packs):
+        start = 0
+        for slot, row in enumerate(members):
+            positions = np.arange(rows.lengths[row])
+            place = pack, slice(start, start + len(positions))
+            batch.tokens[place] = rows.tokens[row, : len(positions)]
+            batch.positions[place] = positions
+            batch.types[place] = positions >= rows.type_start[row]
+            batch.slots[place] = slot
+            batch.readout[pack, slot] = start + rows.readout[row]
+            batch.rows[pack, slot] = row
+            start += len(positions)
+    return batch
+
+
+def one_per_pack(rows: Rows, members: Sequence[int], size: int, shards: int) -> Batch:
+    """An ordinary padded batch. Weightless rows at its end fill it to a multiple of `shards`."""
+    packs: list[list[int]] = [[] for _ in range(_round_up(size, shards))]
+    packs[: len(members)] = [[row] for row in members]
+    return lay_out(rows, packs, rows.tokens.shape[1], slots=1)
+
+
+def pack_for_training(rows: Rows, members: Sequence[int], size: int, shards: int) -> Batch:
+    """One batch of up to `size` rows, spread evenly over packs whose count `shards` divides."""
+    packs: list[list[int]] = [[] for _ in range(_round_up(size / _TRAINING_SLOTS, shards))]
+    slots = math.ceil(size / len(packs))
+
+    def filled(pack: list[int]) -> int:
+        return int(rows.lengths[pack].sum())
+
+    for row in sorted(members, key=lambda row: -rows.lengths[row]):
+        min((pack for pack in packs if len(pack) < slots), key=filled).append(row)
+    return lay_out(rows, packs, _bucket(max(map(filled, packs))), slots)
+
+
+def pack_for_inference(rows: Rows, packs: int, slots: int) -> Iterator[Batch]:
+    """All rows, in at least one batch of `packs` packs as long as the rows' maximum length."""
+    length = rows.tokens.shape[1]
+    filled = _fill_packs(rows.lengths, length, slots)
+    filled += [[]] * (_round_up(max(len(filled), 1), packs) - len(filled))
+    for start in range(0, len(filled), packs):
+        yield lay_out(rows, filled[start : start + packs], length, slots)
+
+
+def _fill_packs(lengths: np.ndarray, capacity: int, slots: int) -> list[list[int]]:
+    """Bin packing over the histogram of lengths, in time linear in the number of rows.
+
+    A pack opens with the longest row left. It then takes the commonest length until one row, or
+    two, can fill it exactly: drawing on the commonest keeps every length in stock to the end.
+    """
+    stock = np.bincount(lengths, minlength=capacity + 1)
+    by_length = np.split(np.argsort(lengths, kind="stable"), stock.cumsum()[:-1])
+    packs = []
+    while stock.any():
+        pack, room, length = [], capacity, np.flatnonzero(stock)[-1]
+        for used in itertools.count(1):
+            stock[length] -= 1
+            pack.append(int(by_length[length][stock[length]]))
+            room -= length
+            fitting = stock[: room + 1]
+            if used == slots or not fitting.any():
+                break
+            pairs = np.minimum(fitting, fitting[::-1])
+            length = room if fitting[room] else (pairs if pairs.any() else fitting).argmax()
+        packs.append(pack)
+    return packs
+
+
+def _bucket(length: int) -> int:
+    """Rounds up to a multiple of 32, and past 256 to one of two lengths an octave."""
+    return _round_up(length, 32 if length <= 256 else 2 ** ((length - 1).bit_length() - 2))
+
+
+def _round_up(value: float, multiple: int) -> int:
+    return math.ceil(value / multiple) * multiple

@@ -1,0 +1,80 @@
+"""Finding a data set's files, and preparing them through tensorflow-datasets."""
+
+import contextlib
+import hashlib
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pooch
+import tensorflow_datasets as tfds
+
+from cl_jax import runtime
+from cl_jax.errors import UserError
+
+
+def local_copy(name: str, given: str | None) -> Path | None:
+    """The path that the user gave, else the data set's folder under `CL_JAX_DATA` if it exists."""
+    if given:
+        if not (path := Path(given).expanduser()).exists():
+            raise UserError(f"data.dir: {path} does not exist.")
+        return path
+    root = os.environ.get("CL_JAX_DATA")
+    return path if root and (path := Path(root).expanduser() / name).exists() else None
+
+
+def download(name: str, files: Mapping[str, tuple[str, str]]) -> Path:
+    """Fetches `{relative path: (url, sha256)}` into the cache, once, and returns the folder."""
+    folder = runtime.cache_dir() / "downloads" / name
+    for relative, (url, sha256) in files.items():
+        target = folder / relative
+        try:
+            pooch.retrieve(url, f"sha256:{sha256}", target.name, target.parent)
+        except (OSError, ValueError) as error:
+            cause = "its checksum is wrong" if "SHA256" in str(error) else type(error).__name__
+            listing = "".join(f"\n  {path}  from  {source[0]}" for path, source in files.items())
+            raise UserError(
+                f"Could not download {url} ({cause}). Put these files in $CL_JAX_DATA/{name}, "
+                f"or in a folder that you name with --config.data.dir:{listing}"
+            ) from error
+    return folder
+
+
+def sha256(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}.") from error
+
+
+def text_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines of a UTF-8 file that are not blank, each with its number."""
+    for number, raw in enumerate(path.read_bytes().splitlines(), 1):
+        try:
+            line = raw.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise UserError(f"{path}, line {number}: not UTF-8 ({error.reason}).") from error
+        if line.strip():
+            yield number, line
+
+
+def builder_options(hashes: Iterable[str]) -> dict[str, Any]:
+    """A builder's storage, named by its sources' hashes so that it cannot outlive a change."""
+    key = hashlib.sha256("".join(hashes).encode()).hexdigest()[:16]
+    # Parquet, unlike ArrayRecord, can be installed on every platform.
+    return {"data_dir": runtime.cache_dir() / "prepared" / key, "file_format": "parquet"}
+
+
+def prepared_splits(builder: Any) -> dict[str, list[dict[str, Any]]]:
+    """Prepares a builder if need be, and reads the records of each split."""
+    root = Path(builder.data_dir_root)
+    root.mkdir(parents=True, exist_ok=True)
+    tfds.disable_progress_bar()
+    with filelock.FileLock(root / "lock"), contextlib.redirect_stdout(io.StringIO()):
+        config = tfds.download.DownloadConfig(try_download_gcs=False)
+        builder.download_and_prepare(download_config=config)
+    return {name: list(source) for name, source in builder.as_data_source().items()}

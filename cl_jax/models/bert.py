@@ -1,0 +1,114 @@
+"""BERT in Flax Linen, on packed rows.
+
+Axes: P packs, T tokens in a pack, R row slots in a pack, D width.
+"""
+
+import dataclasses
+import functools
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from cl_jax.models.layers import attend, record_input
+from cl_jax.rows import Batch
+
+
+@dataclasses.dataclass(frozen=True)
+class BertConfig:
+    """The sizes of a BERT, and how it is run.
+
+    Attributes:
+      pooling: a row's feature is the vector at its read-out position, or the mean of its tokens.
+      dtype: the dtype of the products. Weights, normalization and softmax stay float32.
+    """
+
+    vocabulary: int
+    width: int
+    layers: int
+    heads: int
+    ffn_width: int
+    positions: int
+    epsilon: float = 1e-12
+    dropout: float = 0.0
+    pooling: Literal["readout", "mean"] = "readout"
+    dtype: Any = jnp.float32
+
+
+def _pool(config: BertConfig, x: jax.Array, batch: Batch) -> jax.Array:
+    """One vector for each row slot: `[P, T, D] -> [P, R, D]`."""
+    if config.pooling == "readout":
+        return jnp.take_along_axis(x, batch.readout[..., None], axis=1, mode="clip")
+    member = batch.slots[:, None, :] == jnp.arange(batch.readout.shape[1])[None, :, None]
+    share = member / jnp.maximum(member.sum(-1, keepdims=True), 1).astype(jnp.float32)
+    return jnp.matmul(share, x.astype(jnp.float32), precision=jax.lax.Precision.HIGHEST)
+
+
+class _Layer(nn.Module):
+    """One encoder layer. With `readout_only` it maps `[P, T, D]` to `[P, R, D]`."""
+
+    config: BertConfig
+    train: bool
+    readout_only: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array, batch: Batch) -> tuple[jax.Array, None]:
+        config = self.config
+        dense = functools.partial(nn.Dense, dtype=config.dtype)
+        norm = functools.partial(nn.LayerNorm, epsilon=config.epsilon, dtype=jnp.float32)
+        dropout = nn.Dropout(config.dropout, deterministic=not self.train)
+
+        def trained(name: str, width: int, inputs: jax.Array) -> jax.Array:
+            record_input(self, name, inputs if self.readout_only else _pool(config, inputs, batch))
+            return dense(width, name=name)(inputs)
+
+        key, value = dense(config.width, name="key")(x), dense(config.width, name="value")(x)
+        slots = batch.slots
+        if self.readout_only:
+            x, slots = _pool(config, x, batch), jnp.take_along_axis(slots, batch.readout, axis=1)
+        same_row = slots[:, :, None] == batch.slots[:, None, :]
+        query = trained("query", config.width, x)
+        mixed, _ = attend(query, key, value, same_row, config.heads, dropout)
+        x = norm(name="attention_norm")(x + dropout(dense(config.width, name="mix")(mixed)))
+
+        hidden = _gelu(trained("ffn_in", config.ffn_width, x))
+        return norm(name="ffn_norm")(x + dropout(trained("ffn_out", config.width, hidden))), None
+
+
+def _gelu(x: jax.Array) -> jax.Array:
+    # The same function as jax.nn.gelu(approximate=False), whose erfc is slower on a CPU.
+    return 0.5 * x * (1 + jax.lax.erf(x * 2**-0.5))
+
+
+class Bert(nn.Module):
+    """Maps a packed batch to one feature for each row slot, `[P, R, D]`.
+
+    All layers but the last are stacked under `layers` and run by `scan`. The last, `last_layer`,
+    computes its query and FFN at the read-out positions only. Apply with
+    `mutable="kernel_inputs"` to get each query and FFN kernel's input, pooled like the feature.
+    """
+
+    config: BertConfig
+
+    @nn.compact
+    def __call__(self, batch: Batch, train: bool = False) -> jax.Array:
+        config = self.config
+        x = nn.Embed(config.vocabulary, config.width, name="words")(batch.tokens)
+        x += nn.Embed(config.positions, config.width, name="positions")(batch.positions)
+        x += nn.Embed(2, config.width, name="types")(batch.types)
+        x = nn.LayerNorm(config.epsilon, name="embedding_norm")(x)
+        x = nn.Dropout(config.dropout, deterministic=not train)(x)
+
+        if config.layers > 1:
+            stack = nn.scan(
+                _Layer,
+                variable_axes={"params": 0, "kernel_inputs": 0},
+                split_rngs={"params": True, "dropout": True},
+                in_axes=nn.broadcast,
+                length=config.layers - 1,
+            )
+            x, _ = stack(config, train, name="layers")(x, batch)
+        readout_only = config.pooling == "readout"
+        x, _ = _Layer(config, train, readout_only, name="last_layer")(x, batch)
+        return x if readout_only else _pool(config, x, batch)

@@ -1,0 +1,79 @@
+"""Tokenized examples on the host (`Rows`), and as a model receives them (`Batch`)."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import struct
+
+
+@struct.dataclass
+class Rows:
+    """Examples as NumPy arrays. Index with an array or a slice to select some.
+
+    Attributes:
+      tokens: `[n, max_length]` token ids, padded with zeros.
+      lengths: `[n]` tokens in each row.
+      readout: `[n]` position of the token whose vector is the row's feature.
+      type_start: `[n]` position from which the token type is 1.
+      labels: `[n]` class ids, from 0.
+    """
+
+    tokens: np.ndarray
+    lengths: np.ndarray
+    readout: np.ndarray
+    type_start: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def from_tokens(
+        cls,
+        tokens: Sequence[Sequence[int]],
+        labels: Any,
+        max_length: int,
+        readout: Any = 0,
+        type_start: Any = None,
+    ) -> "Rows":
+        """Pads token lists into rows. By default, rows are read at position 0 and are of type 0."""
+        padded = np.zeros((len(tokens), max_length), np.int32)
+        for target, row in zip(padded, tokens, strict=True):
+            target[: len(row)] = row
+        lengths = [len(row) for row in tokens]
+        columns = lengths, readout, lengths if type_start is None else type_start, labels
+        return cls(padded, *(np.full(len(tokens), column, np.int32) for column in columns))
+
+    def identities(self) -> list[bytes]:
+        """For each row, a digest of all that a model sees of it."""
+        inputs = np.column_stack([self.lengths, self.readout, self.type_start, self.tokens])
+        return [hashlib.blake2b(row.tobytes(), digest_size=16).digest() for row in inputs]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: Any) -> "Rows":
+        return jax.tree.map(lambda column: column[index], self)
+
+    def __add__(self, other: "Rows") -> "Rows":
+        return jax.tree.map(lambda *columns: np.concatenate(columns), self, other)
+
+
+class Batch(NamedTuple):
+    """Rows laid end to end in P packs of T tokens, with R row slots in each pack.
+
+    Attributes:
+      tokens: `[P, T]` token ids.
+      positions: `[P, T]` position of each token in its own row.
+      types: `[P, T]` token types.
+      slots: `[P, T]` the slot of the row that a token belongs to, or -1 for padding.
+      readout: `[P, R]` where in the pack each slot's feature is read.
+      rows: `[P, R]` index of the row in each slot, or -1 for an empty, weightless slot.
+    """
+
+    tokens: Any
+    positions: Any
+    types: Any
+    slots: Any
+    readout: Any
+    rows: Any

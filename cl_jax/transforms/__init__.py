@@ -1,0 +1,9 @@
+"""Optax transformations that keep a layer's output fixed on chosen inputs.
+
+This package imports only jax, optax and chex.
+"""
+
+from cl_jax.transforms._correction import ffn_and_query, gradient_correction
+from cl_jax.transforms._projection import ProjectionState, project_updates, protect
+
+__all__ = ["ProjectionState", "ffn_and_query", "gradient_correction", "project_updates", "protect"]
