@@ -1,6 +1,7 @@
 """Data parallelism: weights on every device, a batch's leading axis split among them."""
 
 import collections
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
@@ -51,21 +52,39 @@ class Devices:
 
         return ahead(jax.tree.map(put, batch) for batch in batches)
 
-    def compile(self, function: Callable[..., Any], donate: bool = False) -> Callable[..., Any]:
-        """Compiles `function(own, shared, batch)`, whose result must be the same on all devices.
+    def compile_step(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        """Compiles `step(own, shared, batch)`, which consumes `own`.
 
-        `batch` comes from `prefetch`, the others from `replicate`. `donate` gives up `own`.
+        `batch` comes from `prefetch` and the others from `replicate`. The result must be the same
+        on all devices.
         """
-        donated = (0,) if donate else ()
-        if self.axis_name:
-            return jax.pmap(
-                function, _AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=donated
-            )
-        return jax.jit(function, out_shardings=self._whole, donate_argnums=donated)
+        return self._pmap(step, donate_argnums=0) if self.axis_name else self.jit(step, donate=True)
 
-    def gather(self, tree: Any) -> Any:
-        """Inside a compiled function, joins every device's part of the leading axis."""
-        return jax.lax.all_gather(tree, _AXIS, tiled=True) if self.axis_name else tree
+    def compile_inference(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Compiles `function(weights, frozen, batch)`, whose result has a batch's leading axis."""
+        if self.axis_name:
+            return self._pmap(lambda *args: jax.lax.all_gather(function(*args), _AXIS, tiled=True))
+        return jax.jit(function, out_shardings=self._whole, compiler_options=_inference_options())
+
+    def jit(self, function: Callable[..., Any], donate: bool = False) -> Callable[..., Any]:
+        """`jax.jit` with a replicated result. `donate` gives up the first argument."""
+        return jax.jit(function, out_shardings=self._whole, donate_argnums=(0,) if donate else ())
+
+    def _pmap(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        return jax.pmap(function, _AXIS, in_axes=(None, None, 0), out_axes=None, **options)
+
+
+@functools.cache
+def _inference_options() -> dict[str, str]:
+    """On a CPU, Eigen beats YNNPACK at a forward pass's large products, though not in training."""
+    if jax.default_backend() != "cpu":
+        return {}
+    options = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:  # An experimental option may be gone in a later XLA.
+        return {}
+    return options
 
 
 def _put(array: np.ndarray, sharding: NamedSharding) -> jax.Array:

@@ -11,7 +11,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from cl_jax.models.layers import attend, record_input
+from cl_jax.models import layers
 from cl_jax.rows import Batch
 
 
@@ -55,12 +55,13 @@ class _Layer(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, batch: Batch) -> tuple[jax.Array, None]:
         config = self.config
-        dense = functools.partial(nn.Dense, dtype=config.dtype)
+        dense = functools.partial(layers.dense, dtype=config.dtype)
         norm = functools.partial(nn.LayerNorm, epsilon=config.epsilon, dtype=jnp.float32)
         dropout = nn.Dropout(config.dropout, deterministic=not self.train)
 
         def trained(name: str, width: int, inputs: jax.Array) -> jax.Array:
-            record_input(self, name, inputs if self.readout_only else _pool(config, inputs, batch))
+            pooled = inputs if self.readout_only else _pool(config, inputs, batch)
+            layers.record_input(self, (name,), pooled)
             return dense(width, name=name)(inputs)
 
         key, value = dense(config.width, name="key")(x), dense(config.width, name="value")(x)
@@ -69,7 +70,7 @@ class _Layer(nn.Module):
             x, slots = _pool(config, x, batch), jnp.take_along_axis(slots, batch.readout, axis=1)
         same_row = slots[:, :, None] == batch.slots[:, None, :]
         query = trained("query", config.width, x)
-        mixed, _ = attend(query, key, value, same_row, config.heads, dropout)
+        mixed, _ = layers.attend(query, key, value, same_row, config.heads, dropout)
         x = norm(name="attention_norm")(x + dropout(dense(config.width, name="mix")(mixed)))
 
         hidden = _gelu(trained("ffn_in", config.ffn_width, x))
@@ -101,8 +102,10 @@ class Bert(nn.Module):
         x = nn.Dropout(config.dropout, deterministic=not train)(x)
 
         if config.layers > 1:
+            # The backward pass redoes cheap elementwise work rather than stack and reread it.
+            products_only = jax.checkpoint_policies.dots_saveable
             stack = nn.scan(
-                _Layer,
+                nn.remat(_Layer, policy=products_only, prevent_cse=False),
                 variable_axes={"params": 0, "kernel_inputs": 0},
                 split_rngs={"params": True, "dropout": True},
                 in_axes=nn.broadcast,

@@ -1,8 +1,11 @@
 """Pieces that the encoders share."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import traverse_util
 
 
 def attend(
@@ -28,7 +31,38 @@ def attend(
     return mixed.swapaxes(1, 2).reshape(query.shape), weights
 
 
-def record_input(module: nn.Module, name: str, rows: jax.Array) -> None:
-    """Stores a kernel's input in the `kernel_inputs` collection, at the kernel's own path."""
+@jax.custom_vjp
+def _product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return x @ kernel
+
+
+def _product_backward(saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> Any:
+    x, kernel = saved
+    return dy @ kernel.T, jnp.einsum("ti,to->io", x, dy)
+
+
+_product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_backward)
+
+
+def dense(width: int, dtype: Any, name: str) -> nn.Dense:
+    """`nn.Dense`, with its kernel's gradient computed in the kernel's own layout.
+
+    Autodiff computes that gradient's transpose, which costs a CPU a slow copy in every layer.
+    """
+
+    def product(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+        return _product(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], width)
+
+    return nn.Dense(width, dtype=dtype, dot_general=product, name=name)
+
+
+def record_input(module: nn.Module, path: tuple[str, ...], rows: jax.Array) -> None:
+    """Stores the input of the dense layer at `path` in `kernel_inputs`, where its kernel is."""
     if module.is_mutable_collection("kernel_inputs") and not module.is_initializing():
-        module.put_variable("kernel_inputs", name, {"kernel": rows.astype(jnp.float32)})
+        tree = traverse_util.unflatten_dict({(*path[1:], "kernel"): rows.astype(jnp.float32)})
+        module.put_variable("kernel_inputs", path[0], tree)
+
+
+def dropout_key(key: jax.Array, axis_name: str | None) -> jax.Array:
+    """Under `pmap`, makes each device draw its own masks from a key that they all share."""
+    return key if axis_name is None else jax.random.fold_in(key, jax.lax.axis_index(axis_name))

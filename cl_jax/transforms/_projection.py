@@ -19,8 +19,8 @@ class ProjectionState(NamedTuple):
     """State of `project_updates`. Its shapes never change, so `protect` causes no recompile.
 
     Attributes:
-      factors: a pytree like the params. A projected leaf holds U, `[capacity, d_in]` or
-        `[layers, capacity, d_in]`, in at least float32. The other leaves are `None`.
+      factors: a pytree like the params. A projected leaf holds U, `[d_in, capacity]` or
+        `[layers, d_in, capacity]`, in at least float32. The other leaves are `None`.
       ridge: the absolute ridge, or `None` where it is adaptive.
     """
 
@@ -93,7 +93,7 @@ def project_updates(
                     f"is not a kernel with input_axis={axis} and stacked={stack}."
                 )
             dtype = jnp.float64 if kernel.dtype == jnp.float64 else jnp.float32
-            return jnp.zeros((*layers, capacity, shape[axis]), dtype)
+            return jnp.zeros((*layers, shape[axis], capacity), dtype)
 
         options = (per_leaf(option, params) for option in (mask, stacked, input_axis))
         factors = jax.tree.map_with_path(empty, params, *options)
@@ -172,7 +172,7 @@ def _gather_rows(rows: jax.Array, axis_name: str) -> jax.Array:
 
 
 def _fill_to_capacity(name: str, rows: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    *layers, capacity, width = shape
+    *layers, width, capacity = shape
     if rows.ndim != len(shape) or [*rows.shape[:-2], rows.shape[-1]] != [*layers, width]:
         expected = ", ".join(map(str, [*layers, "n", width]))
         raise ValueError(f"The inputs of {name} must have shape [{expected}], not {rows.shape}.")
