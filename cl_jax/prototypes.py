@@ -37,11 +37,17 @@ class Prototypes:
         scores = jnp.matmul(features, vectors.T, precision=jax.lax.Precision.HIGHEST)
         return jnp.where(self.valid[None], scores, -jnp.inf)
 
+    def with_classes(self, labels: np.ndarray) -> "Prototypes":
+        """Marks classes as learnt, and leaves their vectors for training to set."""
+        valid = np.array(self.valid)
+        valid[labels] = True
+        return Prototypes(self.vectors, valid, self.metric)
+
     def with_means(self, features: np.ndarray, labels: np.ndarray) -> "Prototypes":
         """Eq. 2: sets the prototype of each class in `labels` to the mean of its features."""
-        vectors, valid = np.array(self.vectors), np.array(self.valid)
-        vectors[np.unique(labels)], valid[labels] = class_means(features, labels), True
-        return Prototypes(vectors, valid, self.metric)
+        vectors = np.array(self.vectors)
+        vectors[np.unique(labels)] = class_means(features, labels)
+        return Prototypes(vectors, self.valid, self.metric).with_classes(labels)
 
 
 def class_means(values: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -3,6 +3,11 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from cl_jax.errors import UserError
+from cl_jax.memory import rank_in_class
+
 Span = tuple[int, int]
 
 
@@ -41,3 +46,25 @@ class Benchmark:
     tasks: Sequence[Sequence[int]]
     orders: Sequence[Sequence[int]]
     source: Mapping[str, object]
+
+    def __post_init__(self) -> None:
+        taught = {example.label for example in self.train}
+        for example in self.test:
+            if example.label not in taught:
+                name = self.names[example.label]
+                raise UserError(f"{example.origin}: the class {name!r} has no training rows.")
+
+    def tasks_in_order(self, order: int) -> list[list[int]]:
+        """Each task's class ids, without the classes and tasks that have no training rows."""
+        taught = {example.label for example in self.train}
+        tasks = ([c for c in self.tasks[task] if c in taught] for task in self.orders[order])
+        return [task for task in tasks if task]
+
+    def held_out(self, share: float) -> "Benchmark":
+        """For tuning: the last `share` of each class's training rows replaces the test set."""
+        labels = np.array([example.label for example in self.train])
+        trains = rank_in_class(labels) < np.bincount(labels)[labels] * (1 - share)
+        if trains.all():
+            raise UserError(f"data.holdout={share} holds out no row.")
+        train, test = ([self.train[i] for i in np.flatnonzero(part)] for part in (trains, ~trains))
+        return dataclasses.replace(self, train=train, test=test)

@@ -85,16 +85,11 @@ class RelationSplit(tfds.core.GeneratorBasedBuilder, skip_registration=True):
         keep = rank_in_class(labels) < shots
         if protocol == "base100":
             keep |= task_of[labels] == _BASE_TASK
-        taught = set(labels.tolist())
-        for example in test:
-            if example.label not in taught:
-                name = self.names[example.label]
-                raise UserError(f"{example.origin}: the relation {name!r} has no training rows.")
         return Benchmark(
             names=self.names,
             train=[train[i] for i in np.flatnonzero(keep)],
             test=test,
-            tasks=[sorted(c for c in taught if task_of[c] == task) for task in range(_TASKS)],
+            tasks=[np.flatnonzero(task_of == task).tolist() for task in range(_TASKS)],
             orders=[[int(task) for task in order] for order in _ORDERS[protocol]],
             source={"sha256": self.hashes},
         )

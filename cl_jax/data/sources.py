@@ -65,8 +65,8 @@ def text_lines(path: Path) -> Iterator[tuple[int, str]]:
 def builder_options(hashes: Iterable[str]) -> dict[str, Any]:
     """A builder's storage, named by its sources' hashes so that it cannot outlive a change."""
     key = hashlib.sha256("".join(hashes).encode()).hexdigest()[:16]
-    # Parquet, unlike ArrayRecord, can be installed on every platform.
-    return {"data_dir": runtime.cache_dir() / "prepared" / key, "file_format": "parquet"}
+    # Of the formats that need no TensorFlow, Parquet loses rows in tensorflow-datasets 4.9.10.
+    return {"data_dir": runtime.cache_dir() / "prepared" / key, "file_format": "array_record"}
 
 
 def prepared_splits(builder: Any) -> dict[str, list[dict[str, Any]]]:
@@ -77,4 +77,5 @@ def prepared_splits(builder: Any) -> dict[str, list[dict[str, Any]]]:
     with filelock.FileLock(root / "lock"), contextlib.redirect_stdout(io.StringIO()):
         config = tfds.download.DownloadConfig(try_download_gcs=False)
         builder.download_and_prepare(download_config=config)
-    return {name: list(source) for name, source in builder.as_data_source().items()}
+    splits = builder.as_data_source()
+    return {name: list(rows.__getitems__(range(len(rows)))) for name, rows in splits.items()}

@@ -1,0 +1,34 @@
+"""A transformer with IBCA, trained from scratch on 20 Newsgroups in ten tasks, with replay.
+
+    python experiments/run.py --config newsgroups.py
+    python experiments/run.py --config newsgroups.py --config.model.ibca=False
+    python experiments/run.py --config newsgroups.py:paper
+
+The default size takes a few minutes on two CPU cores; the paper's size needs an accelerator.
+docs/results.md has the expected scores.
+"""
+
+from ml_collections import ConfigDict
+
+from cl_jax.configs import default_config
+
+
+def get_config(size: str = "cpu") -> ConfigDict:
+    config = default_config()
+    config.data.name = "newsgroups"
+    config.data.shots = None
+    config.eval.per_class = 0
+    config.model = {"ibca": True, "test_context": "neighbour"}
+    config.method = {"name": "replay", "buffer": 2000, "batch_size": 32}
+    if size == "cpu":
+        config.encoder.max_length = 96
+        config.model.update(width=64, layers=2, heads=2, ffn_width=128, word_dropout=0.3)
+        config.method.update(learning_rate=1e-3, epochs=2)
+    elif size == "paper":
+        config.encoder.max_length = 512
+        config.model.update(width=512, layers=3, heads=4, ffn_width=2048)
+        config.model.update(attention_dropout=0.5, dropout=0.2)
+        config.method.update(learning_rate=1e-4, epochs=40, balance=False)
+    else:
+        raise ValueError(f"the size is 'cpu' or 'paper', not {size!r}")
+    return config

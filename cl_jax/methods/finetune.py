@@ -1,0 +1,93 @@
+"""Plain training on each task in turn (the papers' SeqRun), and the base of the replay methods."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+import optax
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from cl_jax import losses, transforms
+from cl_jax.memory import most_typical
+from cl_jax.method import Encoder, Method, Phase, Setup, Sizes, State, Task, with_class_means
+from cl_jax.models.model import Model
+from cl_jax.prototypes import Prototypes
+from cl_jax.rows import Rows
+
+
+@dataclasses.dataclass(frozen=True)
+class Finetune(Method):
+    """Trains every weight with cross-entropy on the current task's rows alone.
+
+    A linear head trains with the encoder. Prototypes are instead set to the class means of the
+    rows at hand, before the first epoch and after each.
+
+    Attributes:
+      correction: whether to project the updates of the query and FFN kernels away from one
+        pooled input of each earlier class. The other weights train freely. Without replay, that
+        input comes from one stored row a class, which is never trained on.
+    """
+
+    learning_rate: PositiveFloat = 2e-5
+    weight_decay: NonNegativeFloat = 0.01
+    batch_size: PositiveInt = 5
+    epochs: PositiveInt = 2
+    correction: bool = False
+
+    def setup(self, model: Model, sizes: Sizes) -> Setup:
+        optimizer = adamw = optax.adamw(self.learning_rate, weight_decay=self.weight_decay)
+        if self.correction:
+            project = transforms.project_updates(
+                transforms.ffn_and_query, sizes.classes, stacked=model.stacked
+            )
+            optimizer = optax.chain(adamw, project)
+        return Setup(lambda params: True, optimizer, adamw, model.head, self.capacity(sizes))
+
+    def phases(self, model: Model, task: Task) -> Sequence[Phase]:
+        def means(encoder: Encoder, state: State) -> State:
+            return with_class_means(encoder, state, self.at_hand(state, task))
+
+        def open_classes(encoder: Encoder, state: State) -> State:
+            return state.replace(prototypes=state.prototypes.with_classes(task.rows.labels))
+
+        def protect(encoder: Encoder, state: State) -> State:
+            return encoder.protect(state, state.memory.rows) if self.correction else state
+
+        phase = Phase(
+            "training",
+            rows=lambda state, rng: self.epoch(self.at_hand(state, task), rng),
+            loss=_cross_entropy,
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            before_epoch=protect,
+        )
+        if model.head == "dot":
+            return [
+                dataclasses.replace(phase, trains=("weights", "prototypes"), start=open_classes)
+            ]
+        return [dataclasses.replace(phase, start=means, after_epoch=means)]
+
+    def end_task(self, encoder: Encoder, state: State, task: Task) -> State:
+        return state.replace(memory=state.memory.holding(self.to_store(encoder, state, task)))
+
+    def capacity(self, sizes: Sizes) -> int:
+        return sizes.classes if self.correction else 0
+
+    def at_hand(self, state: State, task: Task) -> Rows:
+        """The rows that this task may train on."""
+        return task.rows
+
+    def epoch(self, rows: Rows, rng: np.random.Generator) -> Rows:
+        return rows
+
+    def to_store(self, encoder: Encoder, state: State, task: Task) -> Rows:
+        """The memory's content after this task."""
+        if not self.correction:
+            return state.memory.rows
+        typical = most_typical(encoder.features(state, task.rows), task.rows.labels)
+        return state.memory.rows + task.rows[typical]
+
+
+def _cross_entropy(features: jax.Array, labels: jax.Array, prototypes: Prototypes) -> jax.Array:
+    return losses.cross_entropy(prototypes.scores(features), labels)
