@@ -1,0 +1,120 @@
+"""Tiny encoders and data sets, made on the spot."""
+
+import functools
+import http.server
+import json
+import os
+import threading
+
+import hypothesis
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from tests.helpers import FILLER, TOPICS, write_newsgroups, write_relations
+
+hypothesis.settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CL_JAX_CACHE", os.fspath(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.delenv("CL_JAX_DATA", raising=False)
+        yield
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch):
+    """Serves a folder on loopback, to a download cache that starts empty."""
+    monkeypatch.setenv("CL_JAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    servers = []
+
+    def serve(folder):
+        handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+        servers.append(http.server.HTTPServer(("127.0.0.1", 0), handler))
+        threading.Thread(target=servers[-1].serve_forever, daemon=True).start()
+        return servers[-1]
+
+    yield serve
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """A three-layer BERT with random weights, saved under the original checkpoint's names."""
+    folder = tmp_path_factory.mktemp("encoder")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[", "]", "mask", *TOPICS, *FILLER]
+    (folder / "vocab.txt").write_text("\n".join(words) + "\n")
+    width, ffn, layers, positions = 32, 48, 3, 64
+    config = {
+        "model_type": "bert",
+        "vocab_size": len(words),
+        "hidden_size": width,
+        "num_hidden_layers": layers,
+        "num_attention_heads": 4,
+        "intermediate_size": ffn,
+        "max_position_embeddings": positions,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+
+    shapes = {"embeddings.LayerNorm.gamma": (width,), "embeddings.LayerNorm.beta": (width,)}
+    for name, size in (("word", len(words)), ("position", positions), ("token_type", 2)):
+        shapes[f"embeddings.{name}_embeddings.weight"] = size, width
+    dense = {f"attention.self.{name}": (width, width) for name in ("query", "key", "value")}
+    dense["attention.output.dense"] = width, width
+    dense |= {"intermediate.dense": (ffn, width), "output.dense": (width, ffn)}
+    for layer in (f"encoder.layer.{index}" for index in range(layers)):
+        for name, shape in dense.items():
+            shapes |= {f"{layer}.{name}.weight": shape, f"{layer}.{name}.bias": shape[:1]}
+        for norm in (f"{layer}.attention.output.LayerNorm", f"{layer}.output.LayerNorm"):
+            shapes |= {f"{norm}.gamma": (width,), f"{norm}.beta": (width,)}
+    rng = np.random.default_rng(0)
+    tensors = {
+        f"bert.{name}": rng.normal(name.endswith("gamma"), 0.15, shape).astype(np.float32)
+        for name, shape in shapes.items()
+    }
+    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def relations(tmp_path_factory):
+    return write_relations(tmp_path_factory.mktemp("relations"))
+
+
+@pytest.fixture(scope="session")
+def messages(tmp_path_factory):
+    return write_newsgroups(tmp_path_factory.mktemp("newsgroups"))
+
+
+@pytest.fixture(scope="session")
+def fewrel(encoder, relations):
+    """Overrides that shrink `fewrel.py` to seconds."""
+    return {
+        "encoder.name": str(encoder),
+        "encoder.max_length": "32",
+        "data.dir": str(relations),
+        "method.learning_rate": "1e-3",
+    }
+
+
+@pytest.fixture(scope="session")
+def newsgroups(encoder, messages):
+    """Overrides that shrink `newsgroups.py` to seconds."""
+    return {
+        "encoder.name": str(encoder),
+        "encoder.max_length": "12",
+        "data.dir": str(messages),
+        "model.width": "16",
+        "model.ffn_width": "16",
+        "method.batch_size": "6",
+        "method.learning_rate": "1e-2",
+        "method.epochs": "3",
+        "method.buffer": "24",
+    }

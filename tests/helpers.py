@@ -1,0 +1,78 @@
+"""Writers of tiny data sets, and short ways to run on them."""
+
+import sys
+
+import jax
+import numpy as np
+
+from cl_jax import configs, experiment, loop
+from cl_jax.rows import Rows
+
+TOPICS = [f"topic{letter}" for letter in "abcdefghijklmnop"]
+FILLER = [f"word{letter}" for letter in "abcdefghijklmnopqrst"]
+SPLIT = "CFRLdata_10_100_10_5"
+
+
+def write_relations(folder):
+    """Sixteen relations in eight tasks. A row's head names its relation. Rows have 12 tokens."""
+    rng = np.random.default_rng(0)
+    (folder / SPLIT).mkdir()
+    (folder / "relation_name.txt").write_text("\n".join(TOPICS) + "\n")
+    labels = rng.permutation(16) + 1
+    np.save(folder / "rel_index.npy", labels)
+    np.save(folder / SPLIT / "rel_cluster_label_0.npy", (labels - 1) // 2)
+
+    def line(label):
+        words = [*rng.choice(FILLER, 2), TOPICS[label - 1], *rng.choice(FILLER, 3)]
+        candidates = " ".join(map(str, [*rng.integers(1, 17, 3), label]))
+        fields = label, candidates, " ".join(words), words[2], 2, words[4], 4, "H", "T"
+        return "\t".join(map(str, fields)) + "\n"
+
+    train = [line(label) for label in labels for _ in range(8 if label > 14 else 5)]
+    (folder / SPLIT / "train_0.txt").write_text("".join(train))
+    (folder / SPLIT / "test_0.txt").write_text("".join(map(line, np.tile(labels, 4))))
+    return folder
+
+
+def write_newsgroups(folder):
+    """Six groups, whose messages hold their group's topic word among fillers."""
+    rng = np.random.default_rng(0)
+    for split, count in (("train", 14), ("test", 8)):
+        for topic in TOPICS[:6]:
+            group = folder / f"20news-bydate-{split}" / topic
+            group.mkdir(parents=True)
+            for number in range(count):
+                words = rng.permutation([topic] * 3 + list(rng.choice(FILLER, rng.integers(1, 7))))
+                (group / str(number)).write_text(f"From: x\n\n{' '.join(words)}\n\n--\nsigned\n")
+    return folder
+
+
+def random_rows(lengths, max_length=32, vocabulary=40):
+    rng = np.random.default_rng(0)
+    tokens = [rng.integers(1, vocabulary, length) for length in lengths]
+    readout = [rng.integers(length) for length in lengths]
+    return Rows.from_tokens(tokens, 0, max_length, readout, [n // 2 for n in lengths])
+
+
+def build(config, overrides, mode="jit"):
+    return experiment.build(configs.load(config, overrides), mode)
+
+
+def start(built, folder):
+    """The stream of order 0, and its state at the latest checkpoint under `folder`."""
+    stream = built.stream(0)
+    return stream, loop.restore(built.engine, stream, experiment.checkpoints(folder, 0))[0]
+
+
+def arguments(config, overrides, workdir):
+    flags = [f"--config.{key}={value}" for key, value in overrides.items()]
+    return ["run", "--config", config, "--workdir", str(workdir), *flags]
+
+
+def command(config, overrides, workdir):
+    return [sys.executable, "-m", "cl_jax", *arguments(config, overrides, workdir)]
+
+
+def to_host(tree):
+    """A copy that survives the donation of the original."""
+    return jax.tree.map(np.array, tree)

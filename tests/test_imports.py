@@ -1,0 +1,58 @@
+import ast
+import re
+import sys
+import tomllib
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+# A module may import its own package, and anything that comes before it here.
+ORDER = """
+    errors runtime rows transforms losses metrics sharding progress provenance
+    prototypes memory checkpoint data models steps method
+    methods engine evaluation loop results report configs corpus experiment cli __main__
+""".split()  # noqa: SIM905
+SOURCES = [p for p in sorted((ROOT / "cl_jax").rglob("*.py")) if p != ROOT / "cl_jax/__init__.py"]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def libraries(paths):
+    return {name[0] for p in paths for name in imports(p)} - sys.stdlib_module_names - {"cl_jax"}
+
+
+def part(path):
+    return Path(path.relative_to(ROOT).parts[1]).stem
+
+
+def test_imports_point_one_way():
+    for path in SOURCES:
+        own = {name[1] for name in imports(path) if name[0] == "cl_jax" and name[1:]}
+        assert own <= set(ORDER[: ORDER.index(part(path)) + 1]), path
+
+
+def test_the_transforms_stand_alone():
+    paths = [path for path in SOURCES if part(path) == "transforms"]
+    assert libraries(paths) == {"jax", "optax", "chex"}
+    assert {name[1] for p in paths for name in imports(p) if name[0] == "cl_jax"} == {"transforms"}
+
+
+@pytest.mark.parametrize("library", sorted(libraries(SOURCES)))
+def test_each_imported_library_is_declared(library):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {re.match(r"[\w-]+", line)[0] for line in project["dependencies"]}
+    providers = {name.lower().replace("_", "-") for name in PROVIDERS[library]}
+    assert providers & declared
+    assert library not in ("torch", "tensorflow")
+
+
+PROVIDERS = metadata.packages_distributions()

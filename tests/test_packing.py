@@ -1,0 +1,41 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cl_jax.data import packing
+from tests.helpers import random_rows
+
+
+def unpack(batch):
+    for pack, slot in np.argwhere(batch.rows >= 0):
+        tokens = batch.tokens[pack][batch.slots[pack] == slot]
+        yield batch.rows[pack, slot], tokens.tolist(), batch.tokens[pack, batch.readout[pack, slot]]
+
+
+def originals(rows):
+    return [
+        (i, rows.tokens[i, :length].tolist(), rows.tokens[i, rows.readout[i]])
+        for i, length in enumerate(rows.lengths)
+    ]
+
+
+@given(st.lists(st.integers(1, 32), max_size=60), st.integers(1, 4), st.integers(1, 6))
+def test_inference_batches_have_one_shape_and_hold_each_row_once(lengths, packs, slots):
+    rows = random_rows(lengths)
+    batches = list(packing.pack_for_inference(rows, packs, slots))
+    assert {(b.tokens.shape, b.rows.shape) for b in batches} == {((packs, 32), (packs, slots))}
+    assert sorted(row for batch in batches for row in unpack(batch)) == originals(rows)
+
+
+@given(st.lists(st.integers(1, 32), min_size=1, max_size=20), st.integers(0, 3), st.integers(1, 8))
+def test_a_training_batch_holds_each_row_once_and_splits_evenly(lengths, spare, shards):
+    rows = random_rows(lengths)
+    batch = packing.pack_for_training(rows, range(len(rows)), len(rows) + spare, shards)
+    assert len(batch.tokens) % shards == 0
+    assert sorted(unpack(batch)) == originals(rows)
+
+
+def test_inference_wastes_under_two_percent_on_sentence_lengths():
+    lengths = np.random.default_rng(0).normal(39, 9, 2000).clip(12, 90).astype(int)
+    batches = packing.pack_for_inference(random_rows(lengths, max_length=128), 8, 8)
+    assert lengths.sum() / sum(batch.tokens.size for batch in batches) > 0.98

@@ -1,0 +1,50 @@
+import pytest
+
+from cl_jax.data import demo, prompts
+from cl_jax.data.examples import Example
+from cl_jax.errors import UserError
+from cl_jax.models import pretrained
+
+
+@pytest.fixture(scope="module")
+def words(encoder):
+    tokenizer = pretrained.load_tokenizer(encoder)
+
+    def words(text, entities=None, max_length=32, **options):
+        spans = entities and tuple((text.index(e), text.index(e) + len(e)) for e in entities)
+        example = Example(text, 0, spans, origin="file, line 3")
+        rows = prompts.tokenize([example], tokenizer, max_length, **options)
+        tokens = tokenizer.convert_ids_to_tokens(rows.tokens[0, : rows.lengths[0]].tolist())
+        return " ".join(tokens), rows
+
+    return words
+
+
+def test_the_prompt_is_read_at_its_mask(words):
+    text, rows = words("topicb worda topica wordb", ("topica wordb", "topicb"), token_types=True)
+    assert text == "[CLS] topica wordb [MASK] topicb [SEP] topicb worda topica wordb [SEP]"
+    assert (rows.readout[0], rows.type_start[0]) == (3, 6)
+
+
+def test_truncation_keeps_the_prompt_and_both_entities(words):
+    sentence = "worda " * 30 + "wordb topica wordc " + "wordd " * 30 + "worde topicb wordf wordg"
+    text, _ = words(sentence, ("topica", "topicb"), max_length=12)
+    assert text == "[CLS] topica [MASK] topicb [SEP] wordb topica wordc worde topicb wordf [SEP]"
+
+
+def test_entities_that_cannot_fit_are_an_error(words):
+    with pytest.raises(UserError, match=r"file, line 3: .* max_length by at least 2"):
+        words("topica worda topicb", ("topica worda", "topicb"), max_length=8)
+
+
+def test_plain_text_is_cut_and_a_literal_mask_is_text(words):
+    assert words("worda [MASK] wordb wordc wordd", max_length=7)[0] == (
+        "[CLS] worda [ mask ] wordb [SEP]"
+    )
+
+
+def test_the_demo_marks_two_entities_and_shares_no_sentence_between_splits():
+    benchmark = demo.load(5)
+    assert len({example.text for example in [*benchmark.train, *benchmark.test]}) == 120
+    example = benchmark.train[1]
+    assert [example.text[slice(*span)] for span in example.entities] == ["Owen Tarrow", "Glasgow"]
