@@ -49,7 +49,7 @@ def load_corpus(settings: Settings) -> Corpus:
 def _load_benchmark(settings: Settings) -> Benchmark:
     data = settings.data
     if data.name == "newsgroups":
-        return newsgroups.load(data.dir, data.shots, data.clean)
+        return newsgroups.load(data.dir, data.shots, data.clean, data.words_only)
     if data.shots is None:
         raise UserError(f"data.shots must be a number for {data.name}.")
     if data.name == "demo":

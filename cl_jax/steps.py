@@ -58,8 +58,10 @@ def train_step(
     return step
 
 
-def separately(optimizers: dict[str, optax.GradientTransformation]) -> optax.GradientTransformation:
-    """Gives each entry of a dict of pytrees its own optimizer, and its own entry in the state."""
+def separately(
+    optimizers: dict[str, optax.GradientTransformation], scale: jax.Array
+) -> optax.GradientTransformation:
+    """Gives each entry of a dict its own optimizer and state, and scales all their updates."""
 
     def init(params: Any) -> dict[str, Any]:
         return {name: tx.init(params[name]) for name, tx in optimizers.items()}
@@ -68,6 +70,6 @@ def separately(optimizers: dict[str, optax.GradientTransformation]) -> optax.Gra
         updates, new_state = {}, {}
         for name, tx in optimizers.items():
             updates[name], new_state[name] = tx.update(grads[name], state[name], params[name])
-        return updates, new_state
+        return optax.tree.scale(scale, updates), new_state
 
     return optax.GradientTransformation(init, update)

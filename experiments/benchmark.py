@@ -2,9 +2,10 @@
 
     python experiments/benchmark.py --output experiments/results/benchmark.json
 
-Each contender has its own process, so that its peak memory is its own, and all get the same
-allocator settings. They take turns on the same rows, round after round, so that a machine whose
-speed drifts is fair to all. A ratio is the median of the rounds' ratios. It needs PyTorch.
+Each contender has its own process, so that its peak memory is its own. The tuned peer gets this
+code's allocator settings; the published style, like the published code, has none. They take turns
+on the same rows, round after round, so that a machine whose speed drifts is fair to all. A ratio
+is the median of the rounds' ratios. It needs PyTorch.
 """
 
 import argparse
@@ -72,18 +73,20 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
         "published": (peers.Published, data.encoder_folder, arguments.dtype),
     }
     spawn = multiprocessing.get_context("spawn")
-    pools = {name: ProcessPoolExecutor(1, spawn, runtime.configure) for name in kinds}
+    pools = {
+        name: ProcessPoolExecutor(1, spawn, None if name == "published" else runtime.configure)
+        for name in kinds
+    }
 
     def call(name: str, *work: Any) -> tuple[float, Any]:
         return pools[name].submit(_timed, *work).result()
 
-    features = {}
-    for name, kind in kinds.items():
-        pools[name].submit(_start, *kind).result()
-        features[name] = call(name, "infer", data.test[:8])[1]
-        call(name, "train", data.train[: 2 * peers.BATCH], 0)
-    for seed, rows in enumerate(rounds):  # Compiles every batch length that will be timed.
-        call("cl_jax", "train", rows["train"], seed)
+    for group in (("tuned", "published"), ("cl_jax",)):  # Compiling is timed, so it runs alone.
+        for started in [pools[name].submit(_start, *kinds[name]) for name in group]:
+            started.result()
+    features = {name: call(name, "infer", data.test[:4])[1] for name in kinds}
+    for name in ("tuned", "published"):
+        call(name, "train", data.train[: peers.BATCH], 0)
 
     rates: dict[str, dict[str, list[float]]] = {name: {"train": [], "infer": []} for name in kinds}
     matmul = []
@@ -91,7 +94,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
         for work, extra in (("train", (seed,)), ("infer", ())):
             for name in list(kinds)[:: -1 if seed % 2 else 1]:
                 # The published style's time does not depend on the rows, so a few of them do.
-                few = {"train": 2 * peers.BATCH, "infer": 32}[work]
+                few = {"train": peers.BATCH, "infer": 32}[work]
                 timed = rows[work][:few] if name == "published" else rows[work]
                 rates[name][work].append(len(timed) / call(name, work, timed, *extra)[0])
         side = arguments.matmul
@@ -123,8 +126,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=4, help="training steps a round")
-    parser.add_argument("--rows", type=int, default=256, help="inference rows a round")
-    parser.add_argument("--matmul", type=int, default=3072, help="side of the reference product")
+    parser.add_argument("--rows", type=int, default=200, help="inference rows a round")
+    parser.add_argument("--matmul", type=int, default=2048, help="side of the reference product")
     parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
     parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")

@@ -33,7 +33,17 @@ class ClJax:
         state = method.with_class_means(self.engine, state, firsts)
         self.state = self.engine.protect(state, firsts[:PROTECTED])
         task = loop.Task(0, rows, (0,))
-        self.phase = self.engine.method.phases(self.engine.model, task)[0]
+        self.phase, _, last = self.engine.method.phases(self.engine.model, task)
+
+        # Compile all that a whole order does: scoring, stage three, and every batch length.
+        self.engine.scores(self.state, firsts[:BATCH])
+        ((self.state, _),) = self.engine.train(self.state, last, firsts[:BATCH], task.rng())
+        batches = {
+            self.engine.model.training_batch(rows, members, BATCH, 1).tokens.shape: members
+            for members in task.rng().integers(len(rows), size=(2000, BATCH)).tolist()
+        }
+        for members in batches.values():
+            self.train(rows[members], 0)
 
     def _count_compiling(self, event: str, seconds: float, **_: Any) -> None:
         if event.endswith(("backend_compile_duration", "jaxpr_to_mlir_module_duration")):
@@ -42,10 +52,11 @@ class ClJax:
     def train(self, rows: Rows, seed: int) -> None:
         import jax
 
-        for state, _ in self.engine.train(
-            self.state, self.phase, rows, np.random.default_rng(seed)
-        ):
-            self.state = state
+        from cl_jax.sharding import ahead
+
+        steps = self.engine.train(self.state, self.phase, rows, np.random.default_rng(seed))
+        for state, loss in ahead(steps):
+            self.state, _ = state, float(loss)  # As the loop does, one step late.
         jax.block_until_ready(self.state.weights)
 
     def infer(self, rows: Rows) -> np.ndarray:

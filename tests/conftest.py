@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from cl_jax import runtime
 from tests.helpers import FILLER, TOPICS, write_newsgroups, write_relations
 
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None)
@@ -23,6 +24,7 @@ def private_environment(tmp_path_factory):
         patch.setenv("CL_JAX_CACHE", os.fspath(tmp_path_factory.mktemp("cache")))
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.delenv("CL_JAX_DATA", raising=False)
+        runtime.configure()  # Tests and their subprocesses share one compile cache.
         yield
 
 
@@ -114,7 +116,7 @@ def newsgroups(encoder, messages):
         "model.width": "16",
         "model.ffn_width": "16",
         "method.batch_size": "6",
-        "method.learning_rate": "1e-2",
+        "method.learning_rate": "3e-3",
         "method.epochs": "3",
         "method.buffer": "24",
     }

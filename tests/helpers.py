@@ -1,6 +1,7 @@
 """Writers of tiny data sets, and short ways to run on them."""
 
 import sys
+import time
 
 import jax
 import numpy as np
@@ -71,6 +72,13 @@ def arguments(config, overrides, workdir):
 
 def command(config, overrides, workdir):
     return [sys.executable, "-m", "cl_jax", *arguments(config, overrides, workdir)]
+
+
+def wait_for_checkpoint(process, workdir):
+    """Returns once the process has saved its second task."""
+    while not list(workdir.glob("checkpoints/order_0/[2-8]")):
+        assert process.poll() is None
+        time.sleep(0.01)
 
 
 def to_host(tree):

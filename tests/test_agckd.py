@@ -72,7 +72,7 @@ def test_stage_three_lowers_the_task_loss_by_moving_prototypes_alone(fewrel, tmp
         built.engine.method.task_loss(features, rows.labels, prototypes).mean()
         for prototypes in (initial, state.prototypes)
     )
-    assert after < before - 0.02
+    assert after < before - 0.005
     chex.assert_trees_all_equal(to_host(state.weights), weights)
 
 

@@ -1,14 +1,14 @@
 import pytest
 
 from cl_jax import cli, configs
-from cl_jax.cli.run import _parse_overrides
+from cl_jax.cli.run import parse_overrides
 from cl_jax.errors import UserError
 
 
 def test_overrides_take_the_forms_of_ml_collections():
     words = ["--config.orders=(0,2)", "--config.dropout", "0.1", "--config.model.ibca=false"]
     words += ["--noconfig.data.clean", "--config.method.correction", "--config.data.dir=2024"]
-    settings = configs.load("newsgroups.py", _parse_overrides(words))
+    settings = configs.load("newsgroups.py", parse_overrides(words))
     assert (settings.orders, settings.dropout, settings.data.dir) == ((0, 2), 0.1, "2024")
     assert (settings.model.ibca, settings.data.clean) == (False, False)
     assert settings.build_method().correction is True

@@ -54,6 +54,12 @@ def test_empty_messages_are_counted_and_stay_in_the_test_set(messages, tmp_path,
     assert "the published split has" in caplog.text
 
 
+def test_words_only(messages, tmp_path):
+    shutil.copytree(messages, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "20news-bydate-test/topica/0").write_bytes(b"From: x\n\nA caf\xe9, 42 == cups!")
+    assert newsgroups.load(tmp_path, None, True, words_only=True).test[0].text == "café cups"
+
+
 def test_held_out_rows_come_from_training_data_alone(messages):
     whole = newsgroups.load(messages, None, True)
     split = whole.held_out(0.25)

@@ -33,7 +33,7 @@ def test_truncation_keeps_the_prompt_and_both_entities(words):
 
 
 def test_entities_that_cannot_fit_are_an_error(words):
-    with pytest.raises(UserError, match=r"file, line 3: .* max_length by at least 2"):
+    with pytest.raises(UserError, match=r"file, line 3: .*max_length by at least 2"):
         words("topica worda topicb", ("topica worda", "topicb"), max_length=8)
 
 

@@ -1,14 +1,13 @@
 import json
 import shutil
 import subprocess
-import time
 
 import chex
 import filelock
 import pytest
 
 from cl_jax import cli, results
-from tests.helpers import SPLIT, arguments, build, command, start, to_host
+from tests.helpers import SPLIT, arguments, build, command, start, to_host, wait_for_checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -51,8 +50,7 @@ def test_results_and_report(finished, capsys):
 
 def test_a_killed_and_resumed_run_equals_an_unbroken_one(noisy, finished, tmp_path):
     with subprocess.Popen(command("fewrel.py", noisy, tmp_path)) as process:
-        while process.poll() is None and not list(tmp_path.glob("checkpoints/order_0/[2-7]")):
-            time.sleep(0.02)
+        wait_for_checkpoint(process, tmp_path)
         process.kill()
     assert not results.read(tmp_path)["runs"][0]["complete"]
     assert cli.main(arguments("fewrel.py", noisy, tmp_path)) == 0

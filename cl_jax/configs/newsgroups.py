@@ -22,13 +22,16 @@ def get_config(size: str = "cpu") -> ConfigDict:
     config.method = {"name": "replay", "buffer": 2000, "batch_size": 32}
     if size == "cpu":
         config.encoder.max_length = 96
-        config.model.update(width=64, layers=2, heads=2, ffn_width=128, word_dropout=0.3)
-        config.method.update(learning_rate=1e-3, epochs=2)
+        config.data.words_only = True
+        config.model.update(width=32, layers=2, heads=1, ffn_width=64, word_dropout=0.5)
+        config.method.update(learning_rate=5e-3, prototype_learning_rate=2e-2, epochs=2, decay=True)
     elif size == "paper":
         config.encoder.max_length = 512
         config.model.update(width=512, layers=3, heads=4, ffn_width=2048)
         config.model.update(attention_dropout=0.5, dropout=0.2)
-        config.method.update(learning_rate=1e-4, epochs=40, balance=False)
+        config.method.update(
+            learning_rate=1e-4, prototype_learning_rate=1e-4, epochs=40, balance=False
+        )
     else:
         raise ValueError(f"the size is 'cpu' or 'paper', not {size!r}")
     return config

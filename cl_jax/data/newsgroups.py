@@ -1,5 +1,6 @@
 """20 Newsgroups (Lang; the "bydate" split by Rennie), in ten tasks of two groups."""
 
+import dataclasses
 import functools
 import hashlib
 import logging
@@ -28,6 +29,7 @@ _COUNTS = {"train": 11314, "test": 7532}
 # Task t is groups 2t and 2t + 1 in alphabetical order. Each digit is a task.
 _ORDERS = ("0123456789", "4627359081", "8470125963", "2076953481", "9602147538", "1097286354")
 _MEMBER = re.compile(r"(?:.*/)?20news-bydate-(train|test)/([^/.][^/]*)/([^/.][^/]*)")
+_WORD = re.compile(r"[^\W\d_]{2,}")
 _QUOTE_MARKS = (">", "|", "In article", "Quoted from")
 _ATTRIBUTIONS = ("writes in", "writes:", "wrote:", "says:", "said:")
 
@@ -113,8 +115,13 @@ def _read_archive(path: Path) -> Iterator[tuple[Message, bytes]]:
         raise UserError(f"{path} is damaged, or is not a tar archive.") from error
 
 
-def load(directory: str | None, shots: int | None, clean: bool) -> Benchmark:
-    """Messages left empty are dropped from training, but are kept and scored in the test set."""
+def load(
+    directory: str | None, shots: int | None, clean: bool, words_only: bool = False
+) -> Benchmark:
+    """Messages left empty are dropped from training, but are kept and scored in the test set.
+
+    `words_only` leaves out punctuation, digits and single letters, so that a short row holds more.
+    """
     source = sources.local_copy("20newsgroups", directory)
     builder = Newsgroups(source or sources.download("20newsgroups", {_ARCHIVE: _DOWNLOAD}))
     records = sources.prepared_splits(builder)
@@ -125,19 +132,24 @@ def load(directory: str | None, shots: int | None, clean: bool) -> Benchmark:
         origin = f"{builder.source}, 20news-bydate-{split}/{group}/{file}"
         return Example(body(text) if clean else text.strip(), names.index(group), origin=origin)
 
+    def shortened(examples: list[Example]) -> list[Example]:
+        if not words_only:
+            return examples
+        return [dataclasses.replace(e, text=" ".join(_WORD.findall(e.text))) for e in examples]
+
     splits = {split: [example(split, record) for record in records[split]] for split in _COUNTS}
     counts = {split: len(examples) for split, examples in splits.items()}
     if counts != _COUNTS:
         logging.getLogger(__name__).warning(
             "%s has %s messages, but the published split has %s.", builder.source, counts, _COUNTS
         )
-    train = [example for example in splits["train"] if example.text]
+    train = shortened([example for example in splits["train"] if example.text])
     ranks = rank_in_class(np.array([example.label for example in train], int))
     size = max(2, math.ceil(len(names) / 10))
     return Benchmark(
         names=names,
         train=[e for e, rank in zip(train, ranks, strict=True) if shots is None or rank < shots],
-        test=splits["test"],
+        test=shortened(splits["test"]),
         tasks=[range(len(names))[task * size : (task + 1) * size] for task in range(10)],
         orders=[[int(task) for task in order] for order in _ORDERS],
         source={

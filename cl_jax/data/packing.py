@@ -10,6 +10,8 @@ from cl_jax.rows import Batch, Rows
 
 # Attention costs the square of a pack's length, so a large training batch takes several packs.
 _TRAINING_SLOTS = 8
+# Each length costs seconds of compiling, so they lie close only where five sentences mostly fall.
+_LENGTHS = (32, 64, 96, 128, 192, 224, 256)
 
 
 def lay_out(rows: Rows, packs: Sequence[Sequence[int]], length: int, slots: int) -> Batch:
@@ -91,8 +93,9 @@ def _fill_packs(lengths: np.ndarray, capacity: int, slots: int) -> list[list[int
 
 
 def _bucket(length: int) -> int:
-    """Rounds up to a multiple of 32, and past 256 to one of two lengths an octave."""
-    return _round_up(length, 32 if length <= 256 else 2 ** ((length - 1).bit_length() - 2))
+    """The pack length for `length` tokens. Past the table there are two lengths an octave."""
+    fitting = (known for known in _LENGTHS if known >= length)
+    return next(fitting, None) or _round_up(length, 2 ** ((length - 1).bit_length() - 2))
 
 
 def _round_up(value: float, multiple: int) -> int:

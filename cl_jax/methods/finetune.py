@@ -24,25 +24,32 @@ class Finetune(Method):
     rows at hand, before the first epoch and after each.
 
     Attributes:
+      prototype_learning_rate: the rate of a linear head.
+      decay: whether the learning rates fall linearly to zero over each task.
       correction: whether to project the updates of the query and FFN kernels away from one
         pooled input of each earlier class. The other weights train freely. Without replay, that
         input comes from one stored row a class, which is never trained on.
     """
 
     learning_rate: PositiveFloat = 2e-5
+    prototype_learning_rate: PositiveFloat = 2e-5
     weight_decay: NonNegativeFloat = 0.01
     batch_size: PositiveInt = 5
     epochs: PositiveInt = 2
+    decay: bool = False
     correction: bool = False
 
     def setup(self, model: Model, sizes: Sizes) -> Setup:
-        optimizer = adamw = optax.adamw(self.learning_rate, weight_decay=self.weight_decay)
+        optimizer, for_head = (
+            optax.adamw(rate, weight_decay=self.weight_decay)
+            for rate in (self.learning_rate, self.prototype_learning_rate)
+        )
         if self.correction:
             project = transforms.project_updates(
                 transforms.ffn_and_query, sizes.classes, stacked=model.stacked
             )
-            optimizer = optax.chain(adamw, project)
-        return Setup(lambda params: True, optimizer, adamw, model.head, self.capacity(sizes))
+            optimizer = optax.chain(optimizer, project)
+        return Setup(lambda params: True, optimizer, for_head, model.head, self.capacity(sizes))
 
     def phases(self, model: Model, task: Task) -> Sequence[Phase]:
         def means(encoder: Encoder, state: State) -> State:
@@ -60,6 +67,7 @@ class Finetune(Method):
             loss=_cross_entropy,
             epochs=self.epochs,
             batch_size=self.batch_size,
+            decay=self.decay,
             before_epoch=protect,
         )
         if model.head == "dot":

@@ -30,6 +30,7 @@ class SelfAttention(nn.Module):
     heads: int
     dropout: float = 0.0
     dtype: Any = jnp.float32
+    kernel_init: Any = nn.linear.default_kernel_init
 
     @nn.compact
     def __call__(
@@ -54,7 +55,9 @@ class SelfAttention(nn.Module):
                 f"Expected x [B, L, D] with D a multiple of {self.heads} heads and mask [B, L], "
                 f"not {x.shape} and {mask.shape}."
             )
-        dense = functools.partial(nn.Dense, x.shape[-1], dtype=self.dtype)
+        dense = functools.partial(
+            nn.Dense, x.shape[-1], dtype=self.dtype, kernel_init=self.kernel_init
+        )
         to_key, to_value = dense(name="key"), dense(name="value")
 
         def project(tokens: jax.Array, visible: jax.Array) -> _Context:
@@ -138,7 +141,7 @@ class IBCA(SelfAttention):
         if not self.context_rows:
             noise = jax.vmap(lambda key: jax.random.normal(key, (length, width)))(noise_keys)
             contexts = [project(noise, jnp.ones((rows, length)))]
-        zeroed = jax.vmap(lambda key: jax.random.bernoulli(key, self.zero_probability))(zero_keys)
+        zeroed = jax.vmap(lambda key: jax.random.uniform(key) < self.zero_probability)(zero_keys)
         return [_emptied(part, empty, zeroed, first=i == 0) for i, part in enumerate(contexts)]
 
     def _previous(self, own: _Context) -> list[_Context]:

@@ -16,6 +16,9 @@ from cl_jax.models.layers import dropout_key, record_input
 from cl_jax.prototypes import Metric
 from cl_jax.rows import Batch, Rows
 
+# As in BERT. Each layer starts near the identity, and a rare word's few updates outweigh its noise.
+_INIT = nn.initializers.normal(0.02)
+
 
 @dataclasses.dataclass(frozen=True)
 class TransformerConfig:
@@ -64,7 +67,7 @@ class _Layer(nn.Module):
 
         def dense(name: str, width: int, inputs: jax.Array) -> jax.Array:
             record_input(self, (name,), _mean(inputs, mask))
-            return nn.Dense(width, dtype=config.dtype, name=name)(inputs)
+            return nn.Dense(width, dtype=config.dtype, kernel_init=_INIT, name=name)(inputs)
 
         attention: Any = SelfAttention
         if self.ibca:
@@ -76,7 +79,7 @@ class _Layer(nn.Module):
                 axis_name=self.axis_name,
             )
         attention = attention(
-            config.heads, config.attention_dropout, config.dtype, name="attention"
+            config.heads, config.attention_dropout, config.dtype, _INIT, name="attention"
         )
         record_input(self, ("attention", "query"), _mean(x, mask))
         x = norm(name="attention_norm")(x + dropout(attention(x, mask, train=train, saved=saved)))
@@ -100,8 +103,7 @@ class Transformer(nn.Module):
     ) -> jax.Array:
         """`saved` is the tokens and the mask of the rows that make IBCA's saved context."""
         config = self.config
-        # Small initial vectors let the few updates that a rare word gets outweigh its noise.
-        table = functools.partial(nn.Embed, embedding_init=nn.initializers.normal(0.02))
+        table = functools.partial(nn.Embed, embedding_init=_INIT)
         words = table(config.vocabulary, config.width, name="words")
         places = table(config.max_length, config.width, name="positions")
         norm = nn.LayerNorm(1e-5, name="embedding_norm")

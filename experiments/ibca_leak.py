@@ -1,0 +1,57 @@
+"""How much a test neighbour gives away: Table 1's IBCA models, scored in three ways.
+
+    python experiments/ibca_leak.py
+
+Only here is a test set ever read sorted by class. The runner always shuffles it.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+from sweep import MODELS, SETTINGS, Overrides, Sweep
+from tabulate import tabulate
+
+from cl_jax import metrics, provenance
+from cl_jax.report.tables import spread
+
+WAYS = {
+    "shuffled": ("neighbour", False),
+    "sorted by class": ("neighbour", True),
+    "empty context": ("empty", False),
+}
+
+
+def accuracy(sweep: Sweep, changes: Overrides, context: str, by_class: bool) -> float | None:
+    built, stream, state = sweep.trained(changes, test_context=context)
+    rows = stream.test.rows[stream.test.select(np.concatenate(stream.tasks), final=True)]
+    if by_class:
+        rows = rows[np.argsort(rows.labels, kind="stable")]
+    return metrics.percent(metrics.beats(built.engine.scores(state, rows), rows.labels, np.True_))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--output", type=Path, help="a JSON file for the figures")
+    sweep = Sweep(parser)
+    figures = {
+        setting: {
+            name: [
+                accuracy(sweep, SETTINGS[setting] | MODELS["IBCA"] | {"seed": seed}, *way)
+                for seed in range(sweep.arguments.seeds)
+            ]
+            for name, way in WAYS.items()
+        }
+        for setting in ("joint", "replay")
+    }
+    if sweep.arguments.output:
+        record = {"hardware": provenance.hardware(), "all_seen_by_seed": figures}
+        sweep.arguments.output.write_text(json.dumps(record, indent=1) + "\n")
+    rows = [[setting, *map(spread, ways.values())] for setting, ways in figures.items()]
+    print(tabulate(rows, ["", *WAYS], "github", disable_numparse=True))
+
+
+if __name__ == "__main__":
+    main()

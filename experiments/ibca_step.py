@@ -1,0 +1,59 @@
+"""The cost of an IBCA training step beside a plain one, in turns on the same real rows.
+
+python experiments/ibca_step.py
+"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+from sweep import MODELS, Sweep
+
+from cl_jax import experiment, provenance
+
+
+class Timer:
+    """One model at the start of its first task."""
+
+    def __init__(self, sweep: Sweep, model: str) -> None:
+        settings = sweep.settings(MODELS[model])
+        built = experiment.build(settings, corpus=sweep.corpus(settings))
+        self.engine, self.task = built.engine, built.stream(0).task(0)
+        self.phase = self.engine.method.phases(self.engine.model, self.task)[0]
+        state = self.engine.start(jax.random.key(0), self.task.rows)
+        self.state = self.phase.start(self.engine, state)
+
+    def milliseconds(self, steps: int) -> float:
+        rows = self.task.rows[: steps * self.phase.batch_size]
+        started = time.perf_counter()
+        epoch = list(self.engine.train(self.state, self.phase, rows, self.task.rng()))
+        self.state = jax.block_until_ready(epoch[-1][0])
+        return round(1000 * (time.perf_counter() - started) / len(epoch), 2)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--output", type=Path, help="a JSON file for the figures")
+    sweep = Sweep(parser)
+    timers = {model: Timer(sweep, model) for model in MODELS}
+    rounds = [
+        {model: timer.milliseconds(sweep.arguments.steps) for model, timer in timers.items()}
+        for _ in range(1 + sweep.arguments.rounds)
+    ][1:]  # The first round compiles.
+    figures = {
+        "milliseconds": {model: np.median([r[model] for r in rounds]) for model in MODELS},
+        "ratio": round(np.median([r["IBCA"] / r["plain"] for r in rounds]), 3),
+    }
+    print(json.dumps(figures))
+    if sweep.arguments.output:
+        record = figures | {"hardware": provenance.hardware(), "rounds": rounds}
+        sweep.arguments.output.write_text(json.dumps(record, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
