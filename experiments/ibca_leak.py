@@ -28,7 +28,9 @@ def accuracy(sweep: Sweep, changes: Overrides, context: str, by_class: bool) -> 
     rows = stream.test.rows[stream.test.select(np.concatenate(stream.tasks), final=True)]
     if by_class:
         rows = rows[np.argsort(rows.labels, kind="stable")]
-    return metrics.percent(metrics.beats(built.engine.scores(state, rows), rows.labels, np.True_))
+    return metrics.percent(
+        metrics.beats(built.engine.scores(state, rows), rows.labels, np.array(True))
+    )
 
 
 def main() -> None:

@@ -45,9 +45,9 @@ class ClJax:
         for members in batches.values():
             self.train(rows[members], 0)
 
-    def _count_compiling(self, event: str, seconds: float, **_: Any) -> None:
+    def _count_compiling(self, event: str, duration_secs: float, **_: Any) -> None:
         if event.endswith(("backend_compile_duration", "jaxpr_to_mlir_module_duration")):
-            self.compile_seconds += seconds
+            self.compile_seconds += duration_secs
 
     def train(self, rows: Rows, seed: int) -> None:
         import jax

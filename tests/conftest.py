@@ -115,8 +115,9 @@ def newsgroups(encoder, messages):
         "data.dir": str(messages),
         "model.width": "16",
         "model.ffn_width": "16",
+        "model.word_dropout": "0.1",
         "method.batch_size": "6",
         "method.learning_rate": "3e-3",
-        "method.epochs": "3",
+        "method.epochs": "8",
         "method.buffer": "24",
     }

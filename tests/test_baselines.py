@@ -58,6 +58,21 @@ def test_bert_with_prototypes_learns_its_last_task(on_bert, untrained, tmp_path,
         assert records[-1]["accuracy"]["all_seen"] > untrained[-1]["accuracy"]["all_seen"]
 
 
+def test_decay_shrinks_the_updates_linearly(newsgroups, tmp_path):
+    moved = {}
+    for decay in ("False", "True"):
+        built = build("newsgroups.py", newsgroups | {"method.decay": decay, "method.epochs": "4"})
+        stream, state = start(built, tmp_path)
+        task = stream.task(0)
+        (phase,) = built.engine.method.phases(built.engine.model, task)
+        steps = built.engine.train(
+            phase.start(built.engine, state), phase, task.rows, task.rng(), 3
+        )
+        moved[decay] = to_host(next(steps)[0].prototypes.vectors)
+    assert np.abs(moved["False"]).max() > 0.01
+    np.testing.assert_allclose(moved["True"], moved["False"] / 4, atol=1e-7)
+
+
 def test_the_buffer_is_as_even_as_the_classes_allow():
     labels = np.repeat([0, 1, 2], [50, 2, 20])
     chosen = balanced_sample(labels, 12, np.random.default_rng(0))

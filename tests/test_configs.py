@@ -1,6 +1,6 @@
 import pytest
 
-from cl_jax import cli, configs
+from cl_jax import cli, configs, methods
 from cl_jax.cli.run import parse_overrides
 from cl_jax.errors import UserError
 
@@ -45,6 +45,12 @@ def test_a_bad_setting_exits_with_one_message(flag, message, tmp_path, capsys):
     assert cli.main(["run", "--config", "fewrel.py", "--workdir", str(tmp_path), flag]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "results.json").exists()
+
+
+@pytest.mark.parametrize("config", ["demo.py", "fewrel.py", "newsgroups.py", "newsgroups.py:paper"])
+def test_every_method_accepts_every_config(config):
+    for name, method in methods.PACKAGED.items():
+        assert type(configs.load(config, {"method.name": name}).build_method()) is method
 
 
 def test_the_users_own_file(tmp_path, monkeypatch):

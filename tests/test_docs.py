@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cl_jax import configs, methods
+from cl_jax import cli, configs, methods
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -16,6 +16,12 @@ def test_the_example_runs_and_its_assertions_hold(page):
     )
     assert "assert " in code
     exec(code, {"__name__": __name__})
+
+
+def test_every_published_result_opens(capsys):
+    paths = sorted((DOCS.parent / "experiments/results").rglob("results.json"))
+    assert cli.main(["report", *map(str, paths)]) == 0
+    assert capsys.readouterr().out.count("all_seen") == len(paths) > 0
 
 
 def test_every_config_key_is_documented():

@@ -1,6 +1,7 @@
 """Examples as text, and a benchmark as a stream of tasks over them."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -66,5 +67,5 @@ class Benchmark:
         trains = rank_in_class(labels) < np.bincount(labels)[labels] * (1 - share)
         if trains.all():
             raise UserError(f"data.holdout={share} holds out no row.")
-        train, test = ([self.train[i] for i in np.flatnonzero(part)] for part in (trains, ~trains))
+        train, test = (list(itertools.compress(self.train, part)) for part in (trains, ~trains))
         return dataclasses.replace(self, train=train, test=test)

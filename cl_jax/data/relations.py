@@ -1,5 +1,6 @@
 """The continual few-shot relation split of Qin and Joty (2022), and its two protocols."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,7 @@ def split_files(shots: int, folder: Path | None = None) -> dict[str, str]:
     }
 
 
-class RelationSplit(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class RelationSplit(tfds.core.GeneratorBasedBuilder):
     """Builds the `train` and `test` rows of a folder in the split's layout."""
 
     VERSION = tfds.core.Version("1.0.0")
@@ -87,7 +88,7 @@ class RelationSplit(tfds.core.GeneratorBasedBuilder, skip_registration=True):
             keep |= task_of[labels] == _BASE_TASK
         return Benchmark(
             names=self.names,
-            train=[train[i] for i in np.flatnonzero(keep)],
+            train=list(itertools.compress(train, keep)),
             test=test,
             tasks=[np.flatnonzero(task_of == task).tolist() for task in range(_TASKS)],
             orders=[[int(task) for task in order] for order in _ORDERS[protocol]],

@@ -30,6 +30,7 @@ class BertConfig:
     heads: int
     ffn_width: int
     positions: int
+    token_types: int = 2
     epsilon: float = 1e-12
     dropout: float = 0.0
     pooling: Literal["readout", "mean"] = "readout"
@@ -97,7 +98,7 @@ class Bert(nn.Module):
         config = self.config
         x = nn.Embed(config.vocabulary, config.width, name="words")(batch.tokens)
         x += nn.Embed(config.positions, config.width, name="positions")(batch.positions)
-        x += nn.Embed(2, config.width, name="types")(batch.types)
+        x += nn.Embed(config.token_types, config.width, name="types")(batch.types)
         x = nn.LayerNorm(config.epsilon, name="embedding_norm")(x)
         x = nn.Dropout(config.dropout, deterministic=not train)(x)
 
