@@ -1,3 +1,19 @@
 """Continual learning for text, in JAX and Flax."""
 
+from typing import TYPE_CHECKING, Any
+
+from cl_jax.errors import DataWarning, UserError
+
+if TYPE_CHECKING:
+    from cl_jax.learner import Learner
+
 __version__ = "0.1.0"
+__all__ = ["DataWarning", "Learner", "UserError"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Learner":
+        raise AttributeError(f"module 'cl_jax' has no attribute {name!r}")
+    from cl_jax.learner import Learner  # Late, so that `cl_jax.transforms` imports nothing more.
+
+    return Learner

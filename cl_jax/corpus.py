@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cl_jax.configs import Settings
-from cl_jax.data import demo, fewrel, newsgroups, prompts
+from cl_jax.data import demo, fewrel, newsgroups, prompts, tacred
 from cl_jax.data.examples import Benchmark
 from cl_jax.errors import UserError
 from cl_jax.models import pretrained
@@ -18,6 +18,7 @@ class Corpus:
     """A benchmark as token rows. It depends on `config.data` and `config.encoder` alone.
 
     Attributes:
+      names: each class's name, as a row.
       candidates: `[test rows, classes]`, true where a row lists a class; None if none does.
       vocabulary: the tokenizer's size. It is always a pretrained one, so no test row shapes it.
     """
@@ -25,6 +26,7 @@ class Corpus:
     benchmark: Benchmark
     train: Rows
     test: Rows
+    names: Rows
     candidates: np.ndarray | None
     vocabulary: int
     encoder_folder: Path
@@ -43,7 +45,12 @@ def load_corpus(settings: Settings) -> Corpus:
     listed = np.zeros((len(test), len(benchmark.names)), bool)
     for row, example in zip(listed, benchmark.test, strict=True):
         row[list(example.candidates)] = True
-    return Corpus(benchmark, train, test, listed if listed.any() else None, len(tokenizer), folder)
+    relations = benchmark.train[0].entities is not None
+    names = prompts.tokenize_names(
+        dict(enumerate(benchmark.names)), relations, tokenizer, encoder.max_length
+    )
+    candidates = listed if listed.any() else None
+    return Corpus(benchmark, train, test, names, candidates, len(tokenizer), folder)
 
 
 def _load_benchmark(settings: Settings) -> Benchmark:
@@ -54,4 +61,6 @@ def _load_benchmark(settings: Settings) -> Benchmark:
         raise UserError(f"data.shots must be a number for {data.name}.")
     if data.name == "demo":
         return demo.load(data.shots)
+    if data.name == "tacred":
+        return tacred.load(data.dir, data.shots, data.protocol, data.split_seed)
     return fewrel.load(data.dir, data.shots, data.protocol)

@@ -19,6 +19,7 @@ class Rows:
       readout: `[n]` position of the token whose vector is the row's feature.
       type_start: `[n]` position from which the token type is 1.
       labels: `[n]` class ids, from 0.
+      entities: `[n, 2, 2]` the start and end of the head and of the tail; zeros in a plain text.
     """
 
     tokens: np.ndarray
@@ -26,6 +27,7 @@ class Rows:
     readout: np.ndarray
     type_start: np.ndarray
     labels: np.ndarray
+    entities: np.ndarray
 
     @classmethod
     def from_tokens(
@@ -35,19 +37,25 @@ class Rows:
         max_length: int,
         readout: Any = 0,
         type_start: Any = None,
+        entities: Any = 0,
     ) -> "Rows":
         """Pads token lists into rows. By default, rows are read at position 0 and are of type 0."""
         padded = np.zeros((len(tokens), max_length), np.int32)
         for target, row in zip(padded, tokens, strict=True):
             target[: len(row)] = row
-        lengths = [len(row) for row in tokens]
-        columns = lengths, readout, lengths if type_start is None else type_start, labels
-        return cls(padded, *(np.full(len(tokens), column, np.int32) for column in columns))
+        counts = [len(row) for row in tokens]
+        columns = counts, readout, counts if type_start is None else type_start, labels
+        lengths, readout, type_start, labels = (np.full(len(tokens), c, np.int32) for c in columns)
+        entities = np.full((len(tokens), 2, 2), entities, np.int32)
+        return cls(padded, lengths, readout, type_start, labels, entities)
 
     def identities(self) -> list[bytes]:
         """For each row, a digest of all that a model sees of it."""
-        inputs = np.column_stack([self.lengths, self.readout, self.type_start, self.tokens])
-        return [hashlib.blake2b(row.tobytes(), digest_size=16).digest() for row in inputs]
+        marks = np.column_stack([self.readout, self.type_start, self.entities.reshape(-1, 4)])
+        return [
+            hashlib.blake2b(own.tobytes() + tokens[:length].tobytes(), digest_size=16).digest()
+            for own, tokens, length in zip(marks, self.tokens, self.lengths, strict=True)
+        ]
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -68,6 +76,7 @@ class Batch(NamedTuple):
       types: `[P, T]` token types.
       slots: `[P, T]` the slot of the row that a token belongs to, or -1 for padding.
       readout: `[P, R]` where in the pack each slot's feature is read.
+      entities: `[P, R, 2, 2]` where in the pack each slot's head and tail start and end.
       rows: `[P, R]` index of the row in each slot, or -1 for an empty, weightless slot.
     """
 
@@ -76,4 +85,5 @@ class Batch(NamedTuple):
     types: Any
     slots: Any
     readout: Any
+    entities: Any
     rows: Any

@@ -6,7 +6,6 @@ Only here is a test set ever read sorted by class. The runner always shuffles it
 """
 
 import argparse
-import json
 from pathlib import Path
 
 import numpy as np
@@ -48,9 +47,7 @@ def main() -> None:
         }
         for setting in ("joint", "replay")
     }
-    if sweep.arguments.output:
-        record = {"hardware": provenance.hardware(), "all_seen_by_seed": figures}
-        sweep.arguments.output.write_text(json.dumps(record, indent=1) + "\n")
+    provenance.publish({"all_seen_by_seed": figures}, sweep.arguments.output)
     rows = [[setting, *map(spread, ways.values())] for setting, ways in figures.items()]
     print(tabulate(rows, ["", *WAYS], "github", disable_numparse=True))
 

@@ -4,7 +4,6 @@ python experiments/ibca_step.py
 """
 
 import argparse
-import json
 import time
 from pathlib import Path
 
@@ -49,10 +48,7 @@ def main() -> None:
         "milliseconds": {model: np.median([r[model] for r in rounds]) for model in MODELS},
         "ratio": round(np.median([r["IBCA"] / r["plain"] for r in rounds]), 3),
     }
-    print(json.dumps(figures))
-    if sweep.arguments.output:
-        record = figures | {"hardware": provenance.hardware(), "rounds": rounds}
-        sweep.arguments.output.write_text(json.dumps(record, indent=1) + "\n")
+    provenance.publish({"rounds": rounds} | figures, sweep.arguments.output)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ class ClJax:
         firsts = rows[np.unique(rows.labels, return_index=True)[1]]
         state = method.with_class_means(self.engine, state, firsts)
         self.state = self.engine.protect(state, firsts[:PROTECTED])
-        task = loop.Task(0, rows, (0,))
+        task = loop.Task(0, rows, built.corpus.names, (0,))
         self.phase, _, last = self.engine.method.phases(self.engine.model, task)
 
         # Compile all that a whole order does: scoring, stage three, and every batch length.

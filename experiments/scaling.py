@@ -8,7 +8,6 @@ memory is the most bytes in live JAX arrays, sampled whenever a batch is made.
 
 import argparse
 import dataclasses
-import json
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -64,13 +63,8 @@ def main() -> None:
         "time_ratio": round(large["seconds"] / np.mean([run["seconds"] for run in small]), 2),
         "device_bytes_added": large["device_bytes"] - max(run["device_bytes"] for run in small),
     }
-    print(json.dumps(figures))
-    if arguments.output:
-        setting = {"encoder": arguments.encoder, "rows": arguments.rows}
-        record = (
-            figures | setting | {"hardware": provenance.hardware(), "large": large, "small": small}
-        )
-        arguments.output.write_text(json.dumps(record, indent=1) + "\n")
+    setting = {"encoder": arguments.encoder, "rows": arguments.rows}
+    provenance.publish(setting | {"small": small, "large": large} | figures, arguments.output)
 
 
 if __name__ == "__main__":

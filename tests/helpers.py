@@ -84,3 +84,20 @@ def wait_for_checkpoint(process, workdir):
 def to_host(tree):
     """A copy that survives the donation of the original."""
     return jax.tree.map(np.array, tree)
+
+
+def text_rows(topics, count=5, seed=0):
+    """`(text, label)` pairs. A topic's rows do not depend on the other topics asked for."""
+
+    def rows(topic):
+        rng = np.random.default_rng([seed, TOPICS.index(topic)])
+        for _ in range(count):
+            words = rng.permutation([topic] * 5 + list(rng.choice(FILLER, rng.integers(2, 4))))
+            yield " ".join(words), topic
+
+    return [row for topic in topics for row in rows(topic)]
+
+
+def pair_rows(topics, seed=0):
+    rows = text_rows(topics, seed=seed)
+    return [{"text": f"<e1>{c}</e1> <e2>worda</e2> {text}", "relation": c} for text, c in rows]

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 
@@ -21,7 +22,7 @@ KERNELS = {
 
 
 def load(folder, **options):
-    model = pretrained.PretrainedBert(folder, pretrained.load_config(folder, **options))
+    model = pretrained.PretrainedBert(folder, pretrained.load_config(folder, **options), 64)
     return model, model.init(None, ROWS)
 
 
@@ -125,3 +126,29 @@ def test_other_architectures_are_refused_by_name(encoder, tmp_path, change, mess
     (tmp_path / "config.json").write_text(json.dumps(config | change))
     with pytest.raises(UserError, match=message):
         load(tmp_path)
+
+
+@pytest.mark.parametrize("pooling", ["readout", "mean"])
+def test_a_widened_feature_matches_pytorchs_hidden_states(encoder, pooling):
+    torch = pytest.importorskip("torch")
+    import transformers
+
+    rows = dataclasses.replace(ROWS, entities=np.tile([[2, 4], [1, 2]], (len(ROWS), 1, 1)))
+    model = load(encoder, pooling=pooling)[0].widened()
+    ours = features(model, model.init(None, rows), model.training_batch(rows, range(5), 5, 1))
+    peer = transformers.BertModel.from_pretrained(encoder, add_pooling_layer=False).eval()
+    for row, length in enumerate(rows.lengths):
+        tokens = torch.tensor(rows.tokens[row : row + 1, :length]).long()
+        types = (torch.arange(length) >= rows.type_start[row]).long()[None]
+        states = peer(tokens, token_type_ids=types, output_hidden_states=True).hidden_states
+        _, first, second, third = (state[0].detach().numpy() for state in states)
+        parts = {
+            "mean": [(second.mean(0), 1 / 2), (third.mean(0), 1 / 2)],
+            "readout": [
+                (second[rows.readout[row]], 1 / 2),
+                (first[2:4].mean(0), 1 / 4),
+                (first[1], 1 / 4),
+            ],
+        }[pooling]
+        expected = np.concatenate([x / np.linalg.norm(x) * share**0.5 for x, share in parts])
+        np.testing.assert_allclose(ours[row], expected, atol=1e-5)

@@ -1,10 +1,12 @@
 import dataclasses
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 from cl_jax import cli, configs, methods
+from cl_jax.learner import encoding
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -16,6 +18,18 @@ def test_the_example_runs_and_its_assertions_hold(page):
     )
     assert "assert " in code
     exec(code, {"__name__": __name__})
+
+
+def test_the_learner_example_runs_on_the_shipped_files(encoder, tmp_path, monkeypatch):
+    """On a random encoder, so the answer is checked only for its form."""
+    (code,) = re.findall(r"```python\n(.*?)assert", (DOCS / "learner.md").read_text(), re.DOTALL)
+    shutil.copytree(DOCS.parent / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(encoding.DEFAULT_ENCODERS, "text", str(encoder))
+    exec(code, names := {})
+    assert names["answer"].keys() == {"label", "score"}
+    assert names["model"].learn("examples/tickets_week2.csv")["classes"] == 5
+    assert names["model"].diff("examples/tickets_test.csv")["not_checked"] == []
 
 
 def test_every_published_result_opens(capsys):

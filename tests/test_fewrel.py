@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from cl_jax import provenance
 from cl_jax.data import fewrel, sources
 from cl_jax.data.relations import split_files
 from cl_jax.errors import UserError
@@ -75,7 +76,7 @@ def test_the_data_folder_comes_from_the_environment(relations, tmp_path, monkeyp
 def server(relations, serve, monkeypatch):
     """Serves the tiny data set in FewRel's place."""
     server = serve(relations)
-    hashes = {name: sources.sha256(relations / name) for name in split_files(5).values()}
+    hashes = {name: provenance.sha256(relations / name) for name in split_files(5).values()}
     monkeypatch.setattr(fewrel, "_URL", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setattr(fewrel, "_SHA256", hashes)
     return server

@@ -10,9 +10,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # A module may import its own package, and anything that comes before it here.
 ORDER = """
-    errors runtime rows transforms losses metrics sharding progress provenance
-    prototypes memory checkpoint data models steps method
-    methods engine evaluation loop results report configs corpus experiment cli __main__
+    errors limits atomic readers runtime scatter discriminant rows transforms losses metrics
+    sharding progress provenance prototypes memory checkpoint data models steps method
+    methods engine evaluation loop results report configs corpus experiment learner cli __main__
 """.split()  # noqa: SIM905
 SOURCES = [p for p in sorted((ROOT / "cl_jax").rglob("*.py")) if p != ROOT / "cl_jax/__init__.py"]
 

@@ -4,7 +4,8 @@ import tarfile
 
 import pytest
 
-from cl_jax.data import newsgroups, sources
+from cl_jax import provenance
+from cl_jax.data import newsgroups
 from cl_jax.errors import UserError
 from tests.helpers import TOPICS
 
@@ -94,5 +95,5 @@ def test_a_download_is_checked_against_its_checksum(messages, tmp_path, serve, m
     monkeypatch.setattr(newsgroups, "_DOWNLOAD", (url, "0" * 64))
     with pytest.raises(UserError, match="its checksum is wrong"):
         newsgroups.load(None, None, True)
-    monkeypatch.setattr(newsgroups, "_DOWNLOAD", (url, sources.sha256(archive)))
+    monkeypatch.setattr(newsgroups, "_DOWNLOAD", (url, provenance.sha256(archive)))
     assert len(newsgroups.load(None, None, True).test) == 48

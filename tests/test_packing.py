@@ -39,3 +39,15 @@ def test_inference_wastes_under_two_percent_on_sentence_lengths():
     lengths = np.random.default_rng(0).normal(39, 9, 2000).clip(12, 90).astype(int)
     batches = packing.pack_for_inference(random_rows(lengths, max_length=128), 8, 8)
     assert lengths.sum() / sum(batch.tokens.size for batch in batches) > 0.98
+
+
+@given(st.lists(st.integers(2, 32), min_size=1, max_size=6), st.integers(3, 12))
+def test_windows_hold_each_token_once_between_the_rows_own_ends(lengths, size):
+    rows = random_rows(lengths)
+    pieces, firsts = packing.windows(rows, size)
+    assert pieces.lengths.max() <= size
+    for row, own in enumerate(np.split(np.arange(len(pieces)), firsts[1:])):
+        whole = rows.tokens[row, : lengths[row]].tolist()
+        parts = [pieces.tokens[index, : pieces.lengths[index]].tolist() for index in own]
+        assert {(part[0], part[-1]) for part in parts} == {(whole[0], whole[-1])}
+        assert [token for part in parts for token in part[1:-1]] == whole[1:-1]

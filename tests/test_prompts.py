@@ -24,16 +24,18 @@ def test_the_prompt_is_read_at_its_mask(words):
     text, rows = words("topicb worda topica wordb", ("topica wordb", "topicb"), token_types=True)
     assert text == "[CLS] topica wordb [MASK] topicb [SEP] topicb worda topica wordb [SEP]"
     assert (rows.readout[0], rows.type_start[0]) == (3, 6)
+    assert rows.entities[0].tolist() == [[8, 10], [6, 7]]
 
 
 def test_truncation_keeps_the_prompt_and_both_entities(words):
     sentence = "worda " * 30 + "wordb topica wordc " + "wordd " * 30 + "worde topicb wordf wordg"
-    text, _ = words(sentence, ("topica", "topicb"), max_length=12)
+    text, rows = words(sentence, ("topica", "topicb"), max_length=12)
+    assert rows.entities[0].tolist() == [[6, 7], [9, 10]]
     assert text == "[CLS] topica [MASK] topicb [SEP] wordb topica wordc worde topicb wordf [SEP]"
 
 
 def test_entities_that_cannot_fit_are_an_error(words):
-    with pytest.raises(UserError, match=r"file, line 3: .*max_length by at least 2"):
+    with pytest.raises(UserError, match=r"file, line 3: .*max_length.* by at least 2"):
         words("topica worda topicb", ("topica worda", "topicb"), max_length=8)
 
 

@@ -1,5 +1,6 @@
 """Rows to batches of a few fixed shapes, with as little padding as possible."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from cl_jax.rows import Batch, Rows
 _TRAINING_SLOTS = 8
 # Each length costs seconds of compiling, so they lie close only where five sentences mostly fall.
 _LENGTHS = (32, 64, 96, 128, 192, 224, 256)
+_OWN_LENGTHS = (10, 12, 14, 16, 20, 24, 32, 40, 48, 64)
 
 
 def lay_out(rows: Rows, packs: Sequence[Sequence[int]], length: int, slots: int) -> Batch:
@@ -22,6 +24,7 @@ def lay_out(rows: Rows, packs: Sequence[Sequence[int]], length: int, slots: int)
         types=np.zeros((len(packs), length), np.int32),
         slots=np.full((len(packs), length), -1, np.int32),
         readout=np.zeros((len(packs), slots), np.int32),
+        entities=np.zeros((len(packs), slots, 2, 2), np.int32),
         rows=np.full((len(packs), slots), -1, np.int32),
     )
     for pack, members in enumerate(packs):
@@ -34,6 +37,7 @@ def lay_out(rows: Rows, packs: Sequence[Sequence[int]], length: int, slots: int)
             batch.types[place] = positions >= rows.type_start[row]
             batch.slots[place] = slot
             batch.readout[pack, slot] = start + rows.readout[row]
+            batch.entities[pack, slot] = start + rows.entities[row]
             batch.rows[pack, slot] = row
             start += len(positions)
     return batch
@@ -68,6 +72,37 @@ def pack_for_inference(rows: Rows, packs: int, slots: int) -> Iterator[Batch]:
         yield lay_out(rows, filled[start : start + packs], length, slots)
 
 
+def by_own_length(rows: Rows, tokens: int, shards: int) -> Iterator[Batch]:
+    """All rows, one to a pack, in batches of about `tokens` tokens a device.
+
+    A row's batch has a shape that its own length decides, so no other row changes its rounding.
+    """
+    lengths = np.array([_round_up_finely(length) for length in rows.lengths.tolist()], int)
+    for length in np.unique(lengths).tolist() or [_round_up_finely(1)]:
+        packs = [[row] for row in np.flatnonzero(lengths == length).tolist()]
+        size = max(tokens // length, 1) * shards
+        packs += [[]] * (_round_up(max(len(packs), 1), size) - len(packs))
+        for start in range(0, len(packs), size):
+            yield lay_out(rows, packs[start : start + size], length, slots=1)
+
+
+def windows(rows: Rows, size: int) -> tuple[Rows, np.ndarray]:
+    """Cuts `[CLS] text [SEP]` rows into equal pieces of that form, of at most `size` tokens.
+
+    Also returns the index of each row's first piece.
+    """
+    counts = np.maximum(-(-(rows.lengths - 2) // (size - 2)), 1)
+    owners, firsts = np.repeat(np.arange(len(rows)), counts), counts.cumsum() - counts
+    pieces = dataclasses.replace(rows, tokens=rows.tokens[:, :size])[owners]
+    for row in np.flatnonzero(counts > 1):
+        tokens = rows.tokens[row, : rows.lengths[row]]
+        for index, part in enumerate(np.array_split(tokens[1:-1], counts[row]), firsts[row]):
+            pieces.tokens[index] = 0
+            pieces.tokens[index, : len(part) + 2] = [tokens[0], *part, tokens[-1]]
+            pieces.lengths[index] = len(part) + 2
+    return pieces, firsts
+
+
 def _fill_packs(lengths: np.ndarray, capacity: int, slots: int) -> list[list[int]]:
     """Bin packing over the histogram of lengths, in time linear in the number of rows.
 
@@ -96,6 +131,11 @@ def _bucket(length: int) -> int:
     """The pack length for `length` tokens. Past the table there are two lengths an octave."""
     fitting = (known for known in _LENGTHS if known >= length)
     return next(fitting, None) or _round_up(length, 2 ** ((length - 1).bit_length() - 2))
+
+
+def _round_up_finely(length: int) -> int:
+    fitting = (known for known in _OWN_LENGTHS if known >= length)
+    return next(fitting, None) or _bucket(length)
 
 
 def _round_up(value: float, multiple: int) -> int:

@@ -8,19 +8,25 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
+from cl_jax import provenance
 from cl_jax.data import sources
 from cl_jax.data.examples import Benchmark, Example, Span
 from cl_jax.errors import UserError
 from cl_jax.memory import rank_in_class
+from cl_jax.readers.entities import unescape
 
 # Each digit is a task id.
 _ORDERS = {
     "uniform": ("04761352", "04135276", "26074513", "21643570", "67513240", "15362704"),
     "base100": ("73054162", "76324051", "72315604", "70125346", "75642130", "72016345"),
 }
-_TASKS, _BASE_TASK = 8, 7
+TASKS, _BASE_TASK = 8, 7
 _PUBLISHED_SHOTS = (2, 5, 10)
 _COLUMNS = 9
+
+
+def orders(protocol: str) -> list[list[int]]:
+    return [[int(task) for task in order] for order in _ORDERS[protocol]]
 
 
 def split_files(shots: int, folder: Path | None = None) -> dict[str, str]:
@@ -47,7 +53,7 @@ class RelationSplit(tfds.core.GeneratorBasedBuilder):
     def __init__(self, folder: Path, shots: int) -> None:
         files = split_files(shots, folder)
         self.paths = {role: folder / name for role, name in files.items()}
-        self.hashes = {name: sources.sha256(folder / name) for name in files.values()}
+        self.hashes = {name: provenance.sha256(folder / name) for name in files.values()}
         self.names = [line.strip() for _, line in sources.text_lines(self.paths["names"])]
         super().__init__(**sources.builder_options(self.hashes.values()))
 
@@ -90,8 +96,8 @@ class RelationSplit(tfds.core.GeneratorBasedBuilder):
             names=self.names,
             train=list(itertools.compress(train, keep)),
             test=test,
-            tasks=[np.flatnonzero(task_of == task).tolist() for task in range(_TASKS)],
-            orders=[[int(task) for task in order] for order in _ORDERS[protocol]],
+            tasks=[np.flatnonzero(task_of == task).tolist() for task in range(TASKS)],
+            orders=orders(protocol),
             source={"sha256": self.hashes},
         )
 
@@ -112,7 +118,7 @@ class RelationSplit(tfds.core.GeneratorBasedBuilder):
                 f"{self.paths['relations']} must list each of the {len(self.names)} relations "
                 f"of {self.paths['names']} once."
             )
-        if tasks.shape != relations.shape or not np.isin(tasks, range(_TASKS)).all():
+        if tasks.shape != relations.shape or not np.isin(tasks, range(TASKS)).all():
             raise UserError(f"{self.paths['tasks']} must give each relation a task from 0 to 7.")
         return tasks[np.argsort(relations)]
 
@@ -130,6 +136,7 @@ def _parse(line: str, classes: int) -> dict[str, Any]:
     if len(fields) != _COLUMNS:
         raise ValueError(f"expected {_COLUMNS} tab-separated fields, found {len(fields)}")
     label, candidates, text, _, head, _, tail, *_ = fields
+    text = " ".join(map(unescape, text.split(" ")))
     if len(gold := _numbers("label", label, 1, classes)) != 1:
         raise ValueError(f"expected one label, found {label!r}")
     return {

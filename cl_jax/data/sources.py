@@ -43,14 +43,6 @@ def download(name: str, files: Mapping[str, tuple[str, str]]) -> Path:
     return folder
 
 
-def sha256(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}.") from error
-
-
 def text_lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines of a UTF-8 file that are not blank, each with its number."""
     for number, raw in enumerate(path.read_bytes().splitlines(), 1):

@@ -5,14 +5,25 @@ Axes: P packs, T tokens in a pack, R row slots in a pack, D width.
 
 import dataclasses
 import functools
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from cl_jax.losses import unit
 from cl_jax.models import layers
 from cl_jax.rows import Batch
+
+Place = Literal["readout", "mean", "head", "tail"]
+
+
+class Tap(NamedTuple):
+    """A part of a feature: the output of a layer, from 1, at a place, scaled to a length."""
+
+    place: Place
+    layer: int
+    length: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +32,7 @@ class BertConfig:
 
     Attributes:
       pooling: a row's feature is the vector at its read-out position, or the mean of its tokens.
+      taps: if given, the feature is these end to end. On the last layer, only at `pooling`.
       dtype: the dtype of the products. Weights, normalization and softmax stay float32.
     """
 
@@ -34,48 +46,61 @@ class BertConfig:
     epsilon: float = 1e-12
     dropout: float = 0.0
     pooling: Literal["readout", "mean"] = "readout"
+    taps: tuple[Tap, ...] = ()
     dtype: Any = jnp.float32
 
 
-def _pool(config: BertConfig, x: jax.Array, batch: Batch) -> jax.Array:
+def _pool(place: Place, x: jax.Array, batch: Batch) -> jax.Array:
     """One vector for each row slot: `[P, T, D] -> [P, R, D]`."""
-    if config.pooling == "readout":
+    if place == "readout":
         return jnp.take_along_axis(x, batch.readout[..., None], axis=1, mode="clip")
-    member = batch.slots[:, None, :] == jnp.arange(batch.readout.shape[1])[None, :, None]
+    if place == "mean":
+        member = batch.slots[:, None, :] == jnp.arange(batch.readout.shape[1])[None, :, None]
+    else:
+        span, position = (
+            batch.entities[:, :, int(place == "tail")],
+            jnp.arange(x.shape[1])[None, None],
+        )
+        member = (span[..., :1] <= position) & (position < span[..., 1:])
     share = member / jnp.maximum(member.sum(-1, keepdims=True), 1).astype(jnp.float32)
     return jnp.matmul(share, x.astype(jnp.float32), precision=jax.lax.Precision.HIGHEST)
 
 
 class _Layer(nn.Module):
-    """One encoder layer. With `readout_only` it maps `[P, T, D]` to `[P, R, D]`."""
+    """One encoder layer, which also returns its output pooled at the places that are tapped.
+
+    With `readout_only` it maps `[P, T, D]` to `[P, R, D]`.
+    """
 
     config: BertConfig
     train: bool
     readout_only: bool = False
 
     @nn.compact
-    def __call__(self, x: jax.Array, batch: Batch) -> tuple[jax.Array, None]:
+    def __call__(self, x: jax.Array, batch: Batch) -> tuple[jax.Array, dict[Place, jax.Array]]:
         config = self.config
         dense = functools.partial(layers.dense, dtype=config.dtype)
         norm = functools.partial(nn.LayerNorm, epsilon=config.epsilon, dtype=jnp.float32)
         dropout = nn.Dropout(config.dropout, deterministic=not self.train)
 
         def trained(name: str, width: int, inputs: jax.Array) -> jax.Array:
-            pooled = inputs if self.readout_only else _pool(config, inputs, batch)
+            pooled = inputs if self.readout_only else _pool(config.pooling, inputs, batch)
             layers.record_input(self, (name,), pooled)
             return dense(width, name=name)(inputs)
 
         key, value = dense(config.width, name="key")(x), dense(config.width, name="value")(x)
         slots = batch.slots
         if self.readout_only:
-            x, slots = _pool(config, x, batch), jnp.take_along_axis(slots, batch.readout, axis=1)
+            x, slots = _pool("readout", x, batch), jnp.take_along_axis(slots, batch.readout, axis=1)
         same_row = slots[:, :, None] == batch.slots[:, None, :]
         query = trained("query", config.width, x)
         mixed, _ = layers.attend(query, key, value, same_row, config.heads, dropout)
         x = norm(name="attention_norm")(x + dropout(dense(config.width, name="mix")(mixed)))
 
         hidden = _gelu(trained("ffn_in", config.ffn_width, x))
-        return norm(name="ffn_norm")(x + dropout(trained("ffn_out", config.width, hidden))), None
+        x = norm(name="ffn_norm")(x + dropout(trained("ffn_out", config.width, hidden)))
+        places = {tap.place for tap in config.taps if tap.layer < config.layers}
+        return x, {} if self.readout_only else {place: _pool(place, x, batch) for place in places}
 
 
 def _gelu(x: jax.Array) -> jax.Array:
@@ -112,7 +137,12 @@ class Bert(nn.Module):
                 in_axes=nn.broadcast,
                 length=config.layers - 1,
             )
-            x, _ = stack(config, train, name="layers")(x, batch)
+            x, tapped = stack(config, train, name="layers")(x, batch)
         readout_only = config.pooling == "readout"
         x, _ = _Layer(config, train, readout_only, name="last_layer")(x, batch)
-        return x if readout_only else _pool(config, x, batch)
+        last = x if readout_only else _pool(config.pooling, x, batch)
+        parts = [
+            length * unit(last if layer == config.layers else tapped[place][layer - 1])
+            for place, layer, length in config.taps
+        ]
+        return jnp.concatenate(parts, axis=-1) if parts else last

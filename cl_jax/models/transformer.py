@@ -136,6 +136,9 @@ class TransformerClassifier:
     def independent_rows(self) -> bool:
         return not self.config.ibca or self.config.test_context != "neighbour"
 
+    def widened(self) -> "TransformerClassifier":
+        return self
+
     def init(self, key: jax.Array, rows: Rows) -> Any:
         tokens = rows.tokens[:1]
         params = jax.jit(Transformer(self.config).init)(key, tokens, tokens > 0)["params"]
@@ -149,6 +152,9 @@ class TransformerClassifier:
 
     def training_batch(self, rows: Rows, members: Sequence[int], size: int, shards: int) -> Batch:
         return packing.one_per_pack(rows, members, size, shards)
+
+    def windows(self, rows: Rows) -> tuple[Rows, np.ndarray]:
+        return rows, np.arange(len(rows))
 
     def inference_batches(self, rows: Rows, shards: int) -> Iterator[Batch]:
         # Who a row's neighbour is must not depend on the device count, so the size is fixed.

@@ -1,0 +1,65 @@
+"""The commands that ask a saved model: predict, evaluate and diff."""
+
+import argparse
+import json
+import sys
+from typing import Any
+
+from cl_jax.cli import common
+from cl_jax.errors import UserError
+
+
+def add_commands(commands: Any) -> None:
+    predict = common.model_command(commands, _predict, "print a JSON line for each row")
+    evaluate = common.model_command(commands, _evaluate, "score a model on labelled rows")
+    diff = common.model_command(commands, _diff, "compare two versions on labelled rows")
+    for parser in (predict, evaluate, diff):
+        common.add_file(parser)
+        group = parser.add_mutually_exclusive_group()
+        group.add_argument("--no-abstain", action="store_true", help="always name a class")
+        group.add_argument("--threshold", type=float, help="abstain below this score")
+    for parser in (predict, evaluate):
+        parser.add_argument("--version", type=int, help="default: the current one")
+    for parser in (evaluate, diff):
+        parser.add_argument("--json", action="store_true", help="print one JSON object")
+    predict.add_argument("--top-k", type=int, metavar="K", help="also list the K best labels")
+    diff.add_argument("--before", type=int, metavar="VERSION", help="default: the one before")
+    diff.add_argument("--after", type=int, metavar="VERSION", help="default: the current one")
+    diff.add_argument(
+        "--max-drop", type=float, metavar="POINTS", help="exit with 1 if a class loses more"
+    )
+
+
+def _options(arguments: argparse.Namespace) -> dict[str, Any]:
+    abstention = {"abstain": not arguments.no_abstain, "threshold": arguments.threshold}
+    return common.read_options(arguments) | abstention
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    options = _options(arguments) | {"top_k": arguments.top_k, "version": arguments.version}
+    for answer in common.learner(arguments).stream(arguments.file, **options):
+        print(json.dumps(answer), flush=arguments.file == "-")
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    from cl_jax.report import model_tables
+
+    options = _options(arguments) | {"version": arguments.version}
+    figures = common.learner(arguments).evaluate(arguments.file, **options)
+    print(json.dumps(figures) if arguments.json else model_tables.evaluation(figures))
+
+
+def _diff(arguments: argparse.Namespace) -> int:
+    from cl_jax.report import model_tables
+
+    limit = arguments.max_drop
+    if limit is not None and not limit >= 0:
+        raise UserError(f"--max-drop must be at least 0, not {limit}.")
+    options = _options(arguments) | {"before": arguments.before, "after": arguments.after}
+    figures = common.learner(arguments).diff(arguments.file, **options)
+    print(json.dumps(figures) if arguments.json else model_tables.difference(figures))
+    if limit is None or figures["largest_drop"] <= limit:
+        return 0
+    worst, drop = next(iter(figures["classes"])), figures["largest_drop"]
+    print(f"failed: {worst!r} lost {drop:g} points, over the {limit:g} allowed.", file=sys.stderr)
+    return 1

@@ -1,0 +1,81 @@
+"""The commands that change or describe a saved model."""
+
+import argparse
+import json
+from typing import Any
+
+from cl_jax.cli import common
+from cl_jax.errors import UserError
+
+
+def add_commands(commands: Any) -> None:
+    learn = common.model_command(commands, _learn, "create a model, or add classes or rows to it")
+    common.add_file(learn)
+    learn.add_argument(
+        "--method", help="for a new model: analytic (default), agckd, finetune, replay, cumulative"
+    )
+    learn.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of that method"
+    )
+
+    relabel = common.model_command(commands, _relabel, "rename or merge a class, or move rows")
+    relabel.usage = "%(prog)s MODEL OLD NEW\n       %(prog)s MODEL FILE"
+    common.add_file(relabel, "taught rows with their right labels; or OLD, the class to rename")
+    relabel.add_argument("new", nargs="?", metavar="NEW", help="a new name, or a class to join")
+
+    forget = common.model_command(commands, _forget, "remove classes")
+    forget.add_argument("labels", nargs="+", metavar="LABEL")
+
+    rollback = common.model_command(commands, _rollback, "go back to an earlier version", False)
+    rollback.add_argument("version", nargs="?", type=int, help="default: the one before")
+
+    prune = common.model_command(commands, _prune, "delete old versions", False)
+    prune.add_argument("--keep", type=int, required=True, help="how many, with the current one")
+
+    info = common.model_command(commands, _info, "list a model's classes and versions", False)
+    info.add_argument("--version", type=int, help="default: the current one")
+    info.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _learn(arguments: argparse.Namespace) -> None:
+    from cl_jax.configs import literal
+
+    if bad := [pair for pair in arguments.set if "=" not in pair]:
+        raise UserError(f"--set takes KEY=VALUE, not {bad[0]!r}.")
+    settings = {key: literal(text) for key, text in (p.split("=", 1) for p in arguments.set)}
+    learn, options = common.learner(arguments).learn, common.read_options(arguments)
+    _show(arguments, learn(arguments.file, method=arguments.method, settings=settings, **options))
+
+
+def _relabel(arguments: argparse.Namespace) -> None:
+    learner = common.learner(arguments)
+    if arguments.new is None:
+        _show(arguments, learner.relabel(arguments.file, **common.read_options(arguments)))
+    else:
+        _show(arguments, learner.rename(arguments.file, arguments.new))
+
+
+def _forget(arguments: argparse.Namespace) -> None:
+    _show(arguments, common.learner(arguments).forget(*arguments.labels))
+
+
+def _rollback(arguments: argparse.Namespace) -> None:
+    _show(arguments, common.learner(arguments).rollback(arguments.version))
+
+
+def _prune(arguments: argparse.Namespace) -> None:
+    deleted = common.learner(arguments).prune(arguments.keep)
+    print(f"Deleted versions: {', '.join(map(str, deleted)) or 'none'}")
+
+
+def _info(arguments: argparse.Namespace) -> None:
+    from cl_jax.report import model_tables
+
+    info = common.learner(arguments).info(arguments.version)
+    print(json.dumps(info, indent=1) if arguments.json else model_tables.info(info))
+
+
+def _show(arguments: argparse.Namespace, outcome: dict[str, Any]) -> None:
+    from cl_jax.report import model_tables
+
+    print(model_tables.outcome(arguments.model, outcome))

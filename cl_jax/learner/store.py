@@ -1,0 +1,173 @@
+"""A model folder: one safetensors file for each version, and an index that commits them.
+
+Replacing the index is the only step that changes what a reader sees. A save that stops before it
+leaves at most a file that the index does not list, which the next writer removes.
+"""
+
+import contextlib
+import datetime
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import filelock
+import numpy as np
+import pydantic
+import safetensors.numpy
+
+from cl_jax import atomic
+from cl_jax.errors import UserError
+
+FORMAT = 1
+_INDEX, _VERSIONS, _LOCK = "model.json", "versions", ".lock"
+
+
+class Version(pydantic.BaseModel):
+    """An entry of the index. `parent` is the version that this one was made from."""
+
+    number: pydantic.PositiveInt
+    parent: int | None
+    created: str
+    action: str
+    classes: int
+    rows: int
+    sha256: str
+
+
+class Index(pydantic.BaseModel):
+    format: int = FORMAT
+    current: int | None = None
+    last_number: int = 0
+    versions: list[Version] = []
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def index(self) -> Index:
+        """Empty if the folder holds no model yet."""
+        path = self.folder / _INDEX
+        if not path.exists():
+            ours = {_LOCK, atomic.temporary(path).name}
+            if self.folder.is_file() or {p.name for p in self.folder.glob("*")} - ours:
+                raise UserError(f"{self.folder} is not a model folder: it has no {_INDEX}.")
+            return Index()
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format"] > FORMAT:
+                raise UserError(f"{path} has format {stored['format']}; upgrade cl_jax to open it.")
+            return Index(**{key: stored[key] for key in Index.model_fields})
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise UserError(f"{path} is damaged, or is not the index of a cl_jax model.") from error
+
+    def find(self, number: int | None = None) -> Version:
+        """A version's entry; by default the current one's."""
+        index = self.index()
+        if index.current is None:
+            raise UserError(f"There is no model at {self.folder}. `cl-jax learn` creates one.")
+        wanted = index.current if number is None else number
+        for version in index.versions:
+            if version.number == wanted:
+                return version
+        known = ", ".join(str(version.number) for version in index.versions)
+        raise UserError(f"{self.folder} has no version {wanted}. It has {known}.")
+
+    def read(self, version: Version) -> dict[str, np.ndarray]:
+        path = self._path(version.number)
+        content = path.read_bytes() if path.exists() else None
+        if content is None or hashlib.sha256(content).hexdigest() != version.sha256:
+            fault = "is missing" if content is None else "is damaged: its checksum is wrong"
+            raise UserError(f"{path} {fault}. Restore it, or roll back to another version.")
+        return safetensors.numpy.load(content)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Holds the one write lock. A folder made for a model that never came is removed."""
+        self.index()
+        created = not self.folder.exists()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.folder / _LOCK).acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise UserError(f"Another process is changing {self.folder}. Try later.") from error
+        try:
+            with lock:
+                yield
+        finally:
+            if created and not (self.folder / _INDEX).exists():
+                with contextlib.suppress(OSError):
+                    (self.folder / _LOCK).unlink(missing_ok=True)
+                    self.folder.rmdir()
+
+    def add(
+        self, arrays: Mapping[str, np.ndarray], action: str, classes: int, rows: int
+    ) -> Version:
+        """Saves a child of the current version, and makes it current."""
+        index = self.index()
+        content = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()})
+        version = Version(
+            number=index.last_number + 1,
+            parent=index.current,
+            created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            action=action,
+            classes=classes,
+            rows=rows,
+            sha256=hashlib.sha256(content).hexdigest(),
+        )
+        with self._saving():
+            if index.current is None:  # So that versions without an index always mean damage.
+                self._commit(index)
+            (self.folder / _VERSIONS).mkdir(exist_ok=True)
+            atomic.write(self._path(version.number), content)
+            index.versions.append(version)
+            index.current = index.last_number = version.number
+            self._commit(index)
+        return version
+
+    def make_current(self, version: Version) -> None:
+        self.read(version)
+        with self._saving():
+            self._commit(self.index().model_copy(update={"current": version.number}))
+
+    def prune(self, keep: int) -> list[int]:
+        """Deletes all but `keep` versions, and returns their numbers.
+
+        It keeps the current one, then those that it was made from, and then the newest others.
+        """
+        index, line = self.index(), [self.find().number]
+        parents = {version.number: version.parent for version in index.versions}
+        while (parent := parents[line[-1]]) in parents and parent not in line:
+            line.append(parent)
+        ranked = [*line, *sorted(parents.keys() - line, reverse=True)]
+        self.read(self.find())  # Never trade whole versions for a damaged one.
+        index.versions = [version for version in index.versions if version.number in ranked[:keep]]
+        with self._saving():
+            self._commit(index)
+        return sorted(ranked[keep:])
+
+    def size(self, version: Version) -> int:
+        path = self._path(version.number)
+        return path.stat().st_size if path.exists() else 0
+
+    def _path(self, number: int) -> Path:
+        return self.folder / _VERSIONS / f"{number}.safetensors"
+
+    def _commit(self, index: Index) -> None:
+        atomic.write(self.folder / _INDEX, (index.model_dump_json(indent=1) + "\n").encode())
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        """Whatever the outcome, removes the version files that the index does not list."""
+        try:
+            yield
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise UserError(f"Could not save {self.folder}: {cause}. It is unchanged.") from error
+        finally:
+            listed = {self._path(version.number) for version in self.index().versions}
+            for pattern in ("[0-9]*.safetensors", atomic.temporary(Path("*")).name):
+                for path in set((self.folder / _VERSIONS).glob(pattern)) - listed:
+                    path.unlink(missing_ok=True)

@@ -1,0 +1,9 @@
+"""What the learner refuses at once rather than choke on. docs/files.md lists these."""
+
+ROW_CHARACTERS = 1_000_000
+LABEL_CHARACTERS = 500
+NESTING = 64
+FOLDER_DEPTH = 16
+CLASSES = 10_000
+# A JSON document or a workbook, unlike a CSV or JSON Lines file, is held in memory.
+DOCUMENT_BYTES = 1_000_000_000

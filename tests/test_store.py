@@ -1,0 +1,149 @@
+"""A model folder under kills, full disks, second writers, damage and other formats."""
+
+import errno
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cl_jax import Learner, UserError
+from cl_jax.learner.store import Store
+
+SAVED = Path(__file__).parent / "saved"
+# Saves a version in a child for each line of input, and kills it at that call on the file system.
+KILLER = """
+import os, signal, sys
+from pathlib import Path
+import numpy as np
+from cl_jax.learner.store import Store
+
+def kill_at(left):
+    def count(frame, event, function):
+        nonlocal left
+        if event == "c_call" and function.__name__ in ("write", "fsync", "replace", "unlink"):
+            if (left := left - 1) < 0:
+                os.kill(os.getpid(), signal.SIGKILL)
+    sys.setprofile(count)
+
+for line in sys.stdin:
+    if not os.fork():
+        store = Store(Path(sys.argv[1]))
+        with store.writing():
+            number = store.index().last_number + 1
+            kill_at(int(line))
+            store.add({"x": np.full(5000, number)}, "test", 1, 1)
+            sys.setprofile(None)
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+
+
+def add(store):
+    with store.writing():
+        return store.add({"x": np.full(5000, store.index().last_number + 1)}, "test", 1, 1)
+
+
+def whole(store):
+    """The current version's number, after checking that every listed one reads back."""
+    for version in store.index().versions:
+        assert (store.read(version)["x"] == version.number).all()
+    return store.index().current
+
+
+def files(store):
+    return sorted(path.name for path in store.folder.rglob("*") if path.name != ".lock")
+
+
+@pytest.fixture
+def store(tmp_path):
+    add(store := Store(tmp_path / "model"))
+    return store
+
+
+def test_a_kill_at_any_step_of_a_save_leaves_a_whole_version(tmp_path):
+    store, outcomes = Store(tmp_path / "model"), set()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", KILLER, store.folder], **pipes) as killer:
+        for _ in ("a new model", "an old one"):
+            for step in itertools.count():
+                before = whole(store)
+                print(step, file=killer.stdin, flush=True)
+                if (status := int(killer.stdout.readline())) == 0:
+                    break
+                assert status == -signal.SIGKILL
+                outcomes.add((whole(store) or 0) - (before or 0))
+    assert outcomes == {0, 1}
+    versions = [f"{version.number}.safetensors" for version in store.index().versions]
+    assert files(store) == sorted([*versions, "model.json", "versions"])
+
+
+@pytest.mark.parametrize("failing_call", [0, 2])
+def test_a_full_disk_leaves_the_model_and_no_litter(store, monkeypatch, failing_call):
+    before, calls = files(store), itertools.count()
+
+    def fsync(descriptor):
+        if next(calls) == failing_call:
+            raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(UserError, match=r"No space left on device\. It is unchanged"):
+        add(store)
+    assert whole(store) == 1 and files(store) == before
+
+
+def test_a_second_writer_is_refused_and_a_reader_is_not(store):
+    with store.writing():
+        with pytest.raises(UserError, match="Another process is changing"):
+            add(Store(store.folder))
+        assert whole(Store(store.folder)) == 1
+    assert add(store).number == 2
+
+
+def test_a_damaged_version_is_refused_and_can_be_left(store):
+    add(store)
+    path = store.folder / "versions/2.safetensors"
+    path.write_bytes(path.read_bytes()[:-1] + b"\1")
+    learner = Learner(store.folder)
+    for act in (learner.info, learner.prune):
+        with pytest.raises(UserError, match=r"2\.safetensors is damaged"):
+            act()
+    assert learner.rollback()["version"] == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("{", "damaged"),
+        ("[]", "damaged"),
+        ('{"format": 1}', "damaged"),
+        ('{"format": 2}', "upgrade"),
+    ],
+)
+def test_a_bad_index_is_refused(store, content, message):
+    (store.folder / "model.json").write_text(content)
+    with pytest.raises(UserError, match=message):
+        add(store)
+    assert "1.safetensors" in files(store)
+
+
+def test_other_folders_are_left_alone(tmp_path):
+    (tmp_path / "thesis.txt").touch()
+    with pytest.raises(UserError, match="not a model folder"):
+        Learner(tmp_path).learn([("x", "a")])
+    with pytest.raises(UserError, match="the label is empty"):
+        Learner(tmp_path / "new").learn([("x", "")])
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.txt"]
+
+
+@pytest.mark.parametrize("name", ["text", "relation", "agckd"])
+def test_a_model_saved_in_format_1_answers_as_it_did(name):
+    expected = json.loads((SAVED / "answers.json").read_text())[name]
+    learner = Learner(SAVED / name, encoder=SAVED / "encoder")
+    for ours, theirs in zip(learner.predict(expected["rows"]), expected["answers"], strict=True):
+        assert ours == theirs | {"score": pytest.approx(theirs["score"], abs=1e-3)}
