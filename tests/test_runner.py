@@ -69,6 +69,14 @@ def test_orders_run_apart_and_merged_equal_one_sweep(noisy, finished, tmp_path, 
     assert "repeats order 0" in error_of(capsys, [*merge, str(tmp_path / "twice")])
 
 
+def test_a_run_from_before_a_key_existed_resumes(noisy, finished, tmp_path):
+    older = results.read(finished)
+    del older["config"]["data"]["split_seed"]
+    results.write(tmp_path, older)
+    assert cli.main(arguments("fewrel.py", noisy, tmp_path)) == 0
+    assert cli.main(arguments("fewrel.py", noisy | {"data.split_seed": 1}, tmp_path)) == 2
+
+
 def test_runs_with_other_settings_are_not_merged(finished, tmp_path, capsys):
     other = results.read(finished)
     other["config"]["seed"] = 1

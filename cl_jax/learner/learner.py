@@ -8,7 +8,7 @@ from typing import Any
 
 from cl_jax import configs, readers
 from cl_jax.errors import UserError
-from cl_jax.learner import checks, encoding
+from cl_jax.learner import checks, encoding, review
 from cl_jax.learner.chunks import chunks
 from cl_jax.learner.pupil import Pupil
 from cl_jax.learner.snapshot import Header, Snapshot
@@ -151,7 +151,9 @@ class Learner:
         """`accuracy` in percent, and each class's figures under `classes`."""
         pupil = self._open(version)
         answers = self._answers([pupil], _labelled(data, options), data, abstain, threshold)
-        return checks.evaluation(((r.label, answer["label"]) for r, answer in answers), pupil.ids)
+        figures = checks.evaluation(((r.label, one["label"]) for r, one in answers), pupil.ids)
+        review.look_alikes(pupil.ids, figures["classes"])
+        return figures
 
     def diff(
         self,
@@ -170,6 +172,7 @@ class Learner:
         answers = self._answers(pupils, _labelled(data, options), data, abstain, threshold)
         rows = ((record, a["label"], b["label"]) for record, a, b in answers)
         figures = checks.difference(rows, pupils[0].ids, pupils[1].ids)
+        review.look_alikes(pupils[0].ids | pupils[1].ids, figures["classes"])
         return {"before": old.number, "after": new.number} | figures
 
     def info(self, version: int | None = None) -> dict[str, Any]:

@@ -170,7 +170,7 @@ class Pupil:
     def _open_classes(self, names: list[str]) -> None:
         if len(self.ids) + len(names) > limits.CLASSES:
             raise UserError(f"The model would have more than {limits.CLASSES:,} classes.")
-        review.look_alikes(list(self.ids), names)
+        review.look_alikes(self.ids, names)
         unplaced = iter(names)
         labels = [next(unplaced, None) if name is None else name for name in self.header.labels]
         self.header.labels = [*labels, *unplaced]

@@ -1,7 +1,7 @@
 """What is worth a notice in a file to be taught: repeats, conflicts and look-alike labels."""
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
 from cl_jax.errors import quote, warn
 from cl_jax.readers import Record
@@ -33,13 +33,13 @@ def new_rows(records: Iterable[Record], taught: Mapping[bytes, set[str]]) -> lis
     return [fresh[digest][label] for digest in sorted(fresh) for label in sorted(fresh[digest])]
 
 
-def look_alikes(known: Sequence[str], new: Iterable[str]) -> None:
+def look_alikes(known: Collection[str], new: Iterable[str]) -> None:
     spellings, messages = {fold(label): label for label in known}, []
-    for label in new:
+    for label in (label for label in new if label not in known):
         if (other := spellings.setdefault(fold(label), label)) != label:
             messages.append(
-                f"The labels {other!r} and {label!r} differ only in case or spacing. They are two "
-                "classes; `relabel` merges them."
+                f"The labels {other!r} and {label!r} differ only in case or spacing. They count "
+                "as two classes. Mend the file, or `relabel` a taught one."
             )
     _warn_of_each(messages, "labels look alike")
 

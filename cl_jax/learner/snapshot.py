@@ -63,8 +63,8 @@ class Sample:
     def bounded(self) -> "Sample":
         """Each class's rows of lowest digest: a random choice that no teaching order changes."""
         keys = np.column_stack([self.digests, self.rows.labels])
-        ordered = self[np.unique(keys, axis=0, return_index=True)[1]]
-        return ordered[rank_in_class(ordered.rows.labels) < SAMPLE_PER_CLASS]
+        order = np.unique(keys, axis=0, return_index=True)[1]
+        return self[order[rank_in_class(self.rows.labels[order]) < SAMPLE_PER_CLASS]]
 
 
 @dataclasses.dataclass

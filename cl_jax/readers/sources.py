@@ -71,7 +71,11 @@ def _fields(source: Source, options: ReadOptions, labelled: bool) -> Iterator[Fi
             with path.open("rb") as stream:
                 yield from _file(stream, name, options, labelled)
     except OSError as error:
-        raise UserError(f"{error.filename or name}: {error.strerror}.") from error
+        hint = " A text itself goes on standard input, or in Python in a list."
+        is_sentence = name.count(" ") > 1 and not Path(name).suffix and os.sep not in name
+        raise UserError(
+            f"{error.filename or name}: {error.strerror}.{hint * is_sentence}"
+        ) from error
 
 
 def _file(
