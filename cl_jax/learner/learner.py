@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cl_jax import configs, readers
-from cl_jax.errors import UserError
+from cl_jax.errors import UserError, warn
 from cl_jax.learner import checks, encoding, review
 from cl_jax.learner.chunks import chunks
 from cl_jax.learner.pupil import Pupil
@@ -56,7 +56,7 @@ class Learner:
         returns the current `version`, whether it `changed`, and its counts of `classes` and `rows`.
         """
         with self._store.writing():
-            records = list(_labelled(data, options))
+            records = list(_read(data, options))
             if self._store.index().current is None:
                 snapshot = self._blank(records[0], method or METHODS[0], settings or {})
             else:
@@ -72,7 +72,7 @@ class Learner:
     def relabel(self, data: Source, **options: str | None) -> dict[str, Any]:
         """Moves taught rows to the labels that they have in `data`."""
         with self._editing() as pupil:
-            count = pupil.move(list(_labelled(data, options)))
+            count = pupil.move(list(_read(data, options)))
             action = f"relabel {Path(readers.describe(data)).name}: rows moved {count}"
             return self._save(pupil, action) if count else _outcome(self._store.find(), False)
 
@@ -135,7 +135,7 @@ class Learner:
         """
         if top_k is not None and top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
-        records = readers.read(data, ReadOptions(**options), labelled=False)
+        records = _read(data, options, labelled=False)
         answers = self._answers([self._open(version)], records, data, abstain, threshold, top_k)
         return (answer for _, answer in answers)
 
@@ -150,7 +150,7 @@ class Learner:
     ) -> dict[str, Any]:
         """`accuracy` in percent, and each class's figures under `classes`."""
         pupil = self._open(version)
-        answers = self._answers([pupil], _labelled(data, options), data, abstain, threshold)
+        answers = self._answers([pupil], _read(data, options), data, abstain, threshold)
         figures = checks.evaluation(((r.label, one["label"]) for r, one in answers), pupil.ids)
         review.look_alikes(pupil.ids, figures["classes"])
         return figures
@@ -169,7 +169,7 @@ class Learner:
         new = self._store.find(after)
         old = self._store.find(_parent(new) if before is None else before)
         pupils = [self._open(version.number) for version in (old, new)]
-        answers = self._answers(pupils, _labelled(data, options), data, abstain, threshold)
+        answers = self._answers(pupils, _read(data, options), data, abstain, threshold)
         rows = ((record, a["label"], b["label"]) for record, a, b in answers)
         figures = checks.difference(rows, pupils[0].ids, pupils[1].ids)
         review.look_alikes(pupils[0].ids | pupils[1].ids, figures["classes"])
@@ -245,12 +245,16 @@ class Learner:
         return _outcome(self._store.add(arrays, action, len(pupil.ids), len(pupil.taught)), True)
 
 
-def _labelled(data: Source, options: Mapping[str, Any]) -> Iterator[Record]:
+def _read(data: Source, options: Mapping[str, Any], labelled: bool = True) -> Iterator[Record]:
     record = None
-    for record in readers.read(data, ReadOptions(**options), labelled=True):
+    for record in readers.read(data, ReadOptions(**options), labelled):
         yield record
     if record is None:
-        raise UserError(f"There are no rows in {readers.describe(data)}.")
+        message = f"There are no rows in {readers.describe(data)}."
+        if labelled:
+            raise UserError(message)
+        if isinstance(data, str | os.PathLike):
+            warn(message)
 
 
 def _label(name: str) -> str:
