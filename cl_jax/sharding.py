@@ -60,11 +60,15 @@ class Devices:
         """
         return self._pmap(step, donate_argnums=0) if self.axis_name else self.jit(step, donate=True)
 
-    def compile_inference(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Compiles `function(weights, frozen, batch)`, whose result has a batch's leading axis."""
+    def compile_inference(self, function: Callable[..., Any], width: int) -> Callable[..., Any]:
+        """Compiles `function(weights, frozen, batch)`, whose result has a batch's leading axis.
+
+        `width` is the model's, which decides the library for a CPU's products.
+        """
         if self.axis_name:
             return self._pmap(lambda *args: jax.lax.all_gather(function(*args), _AXIS, tiled=True))
-        return jax.jit(function, out_shardings=self._whole, compiler_options=_inference_options())
+        options = _eigen_options() if width >= 768 else {}
+        return jax.jit(function, out_shardings=self._whole, compiler_options=options)
 
     def jit(self, function: Callable[..., Any], donate: bool = False) -> Callable[..., Any]:
         """`jax.jit` with a replicated result. `donate` gives up the first argument."""
@@ -75,8 +79,8 @@ class Devices:
 
 
 @functools.cache
-def _inference_options() -> dict[str, str]:
-    """On a CPU, Eigen beats YNNPACK at a forward pass's large products, though not in training."""
+def _eigen_options() -> dict[str, str]:
+    """Eigen matches or beats YNNPACK in a wide model's forward pass, and loses elsewhere."""
     if jax.default_backend() != "cpu":
         return {}
     options = {"xla_cpu_experimental_ynn_fusion_type": ""}

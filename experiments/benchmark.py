@@ -41,6 +41,10 @@ def _timed(action: str, *arguments: Any) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
+def _untrained_features() -> np.ndarray:
+    return _contender.untrained_features
+
+
 def _costs() -> dict[str, Any]:
     seconds = round(_contender.compile_seconds, 1)
     return {"compile_seconds": seconds, "peak_host_memory_gb": provenance.peak_memory_gb()}
@@ -84,7 +88,8 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     for group in (("tuned", "published"), ("cl_jax",)):  # Compiling is timed, so it runs alone.
         for started in [pools[name].submit(_start, *kinds[name]) for name in group]:
             started.result()
-    features = {name: call(name, "infer", data.test[:4])[1] for name in kinds}
+    features = {name: call(name, "infer", data.test[: peers.COMPARED])[1] for name in kinds}
+    features["cl_jax"] = pools["cl_jax"].submit(_untrained_features).result()
     for name in ("tuned", "published"):
         call(name, "train", data.train[: peers.BATCH], 0)
 

@@ -44,7 +44,7 @@ def main() -> None:
     maps = {name: attention(*model, rows[row - 1 : row + 1]) for name, model in models.items()}
 
     heads = len(maps["plain"])
-    canvas = figure.Figure(figsize=(5 * heads, 4.6), layout="constrained")
+    canvas = figure.Figure(figsize=(4 + 4 * heads, 4.6), layout="constrained")
     axes = canvas.subplots(2, heads, squeeze=False, sharey=True)
     scale = colors.LogNorm(1e-3, 1, clip=True)
     for row_of_axes, (name, weights) in zip(axes, maps.items(), strict=True):

@@ -13,6 +13,7 @@ import numpy as np
 from cl_jax.rows import Rows
 
 BATCH, PROTECTED, CLASSES, LEARNING_RATE, THRESHOLD = 5, 70, 80, 2e-5, 0.2
+COMPARED = 8  # Test rows on which the contenders' features are compared, before any training.
 
 
 class ClJax:
@@ -29,6 +30,7 @@ class ClJax:
         built = experiment.build(configs.load("fewrel.py", overrides))
         self.engine, rows = built.engine, built.corpus.train
         state = self.engine.start(jax.random.key(0), rows)
+        self.untrained_features = self.engine.features(state, built.corpus.test[:COMPARED])
         firsts = rows[np.unique(rows.labels, return_index=True)[1]]
         state = method.with_class_means(self.engine, state, firsts)
         self.state = self.engine.protect(state, firsts[:PROTECTED])

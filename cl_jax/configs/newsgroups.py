@@ -5,7 +5,7 @@
     python experiments/run.py --config newsgroups.py:paper
     python experiments/run.py --config newsgroups.py:analytic
 
-The default size takes a few minutes on two CPU cores; the paper's size needs an accelerator.
+The default size takes about a minute on two CPU cores; the paper's size needs an accelerator.
 `analytic` learns the same tasks on a frozen pretrained encoder, with no replay.
 docs/results.md has the expected scores.
 """
