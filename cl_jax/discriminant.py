@@ -66,7 +66,7 @@ def _whitener(classes: list[Summary], shrinkage: float) -> np.ndarray:
     if (variance := np.trace(covariance) / width) <= 1e-12 * classes[0].mean.var():
         return np.eye(width)
     effective_rows = (weights @ freedom) ** 2 / (weights**2 @ freedom)
-    ridge = shrinkage * np.clip((width / effective_rows) ** 1.5, 0.01, _LARGEST_RIDGE)
+    ridge = max(shrinkage, 1e-6) * np.clip((width / effective_rows) ** 1.5, 0.01, _LARGEST_RIDGE)
     covariance /= variance * (1 + ridge)
     covariance[np.diag_indices(width)] += ridge / (1 + ridge)
     return scipy.linalg.lapack.dtrtri(scipy.linalg.cholesky(covariance))[0]

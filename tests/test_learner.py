@@ -59,6 +59,12 @@ def test_it_learns_and_abstains_on_what_it_was_not_taught(model):
     assert not any(answer["label"] for answer in model.predict(TEST[-4:], threshold=1))
 
 
+def test_a_few_rows_set_no_threshold(new):
+    rows = text_rows(TOPICS[:5], 1)
+    model = new("few", [*rows, (rows[0][0] + " worda", "topica")])
+    assert model.evaluate(TEST)["abstained"] == 0
+
+
 def test_teaching_in_parts_equals_teaching_at_once(new):
     parts = [text_rows(TOPICS[i : i + 2]) for i in (4, 0, 2)]
     at_once = new("once", [row for part in parts for row in part][::-1])

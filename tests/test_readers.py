@@ -27,7 +27,7 @@ def saved(folder, content, name="data.csv"):
 
 
 def texts(source, **options):
-    return [(r.text.replace("\r\n", "\n"), r.label) for r in read(source, **options)]
+    return [(r.text, r.label) for r in read(source, **options)]
 
 
 def pairs(source, **options):
@@ -150,7 +150,7 @@ def test_a_name_is_found_as_a_whole_word():
 
 def test_a_workbook_gives_what_its_cells_show(tmp_path):
     book = openpyxl.Workbook()
-    book.active.append(["Read me first"])
+    book.active.append(["Category", "Count"])
     sheet = book.create_sheet("rows")
     for row in (["Tickets"], [], ["Text", "Category"], *ROWS, [], [12.0, 7, "a note"]):
         sheet.append(row)
@@ -191,6 +191,33 @@ def test_texts_to_predict_need_no_header(tmp_path):
     assert texts(saved(tmp_path, "text\none, two\n"), labelled=False) == [("one, two", "")]
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        (
+            "a.txt",
+            "hi\nsend it by email, text, or phone\nbye",
+            ["hi", "send it by email, text, or phone", "bye"],
+        ),
+        ("a.txt", "the washer shows [E1]\nQuestion", ["the washer shows [E1]", "Question"]),
+        ("a.csv", "message,by,kind\none,email,bug\ntwo,text,class\n", ["one", "two"]),
+        ("a.csv", "Week 3\n\nid,body\n1,one,\n", ["one"]),
+        ("a.csv", 'id,text,note\n1, one,"a, b"\n2, "two, \ufffd",\n', [" one", "two, \ufffd"]),
+        ("a.tsv", 'text\tid\n"one\t1\n\n15 inch"\t2\n', ['"one', '15 inch"']),
+        ("a.json", '{"billing":["one"],"items":["two"],"review":["3"]}', ["one", "two", "3"]),
+        ("a.json", '{"bill":[{"text":"one"}],"data":[{"text":"two"}]}', ["one", "two"]),
+        ("a.json", '{"text":["one","two"],"id":[1,2]}', ["one", "two"]),
+    ],
+)
+def test_data_that_looks_like_structure_is_kept(tmp_path, name, content, expected):
+    path = saved(tmp_path, content.encode("utf-16"), name)
+    assert [record.text for record in read(path, labelled=False)] == expected
+
+
+def test_a_dict_of_columns():
+    assert texts({"text": ["one", "two"], "label": [1, 2]}) == [("one", "1"), ("two", "2")]
+
+
 def test_spaces_around_a_label_are_removed_with_a_warning():
     with pytest.warns(DataWarning, match="record 2: the labels 'a ' and 'a' differ only"):
         assert texts([("x", "a"), ("y", "a ")]) == [("x", "a"), ("y", "a")]
@@ -200,6 +227,8 @@ def test_spaces_around_a_label_are_removed_with_a_warning():
     ("content", "message"),
     [
         ("a,b\n1,2\n", "line 1: no text column among 'a', 'b'. Name it with --text-column"),
+        ("a,b\n1,2\n3,question\n", "line 1: no text column"),
+        ("text,label,notes\nHello, my bill,billing,\n", "line 2: 4 fields, but the header has 3"),
         ("text,b\n1,2\n", "line 1: no label column"),
         ("text,label,category\n1,2,3\n", "line 1: both 'label' and 'category' could be the label"),
         ("text,label\nx,a\none, two,b\n", "line 3: 3 fields, but the header has 2"),

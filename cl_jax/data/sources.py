@@ -19,11 +19,11 @@ from cl_jax.errors import UserError
 def local_copy(name: str, given: str | None) -> Path | None:
     """The path that the user gave, else the data set's folder under `CL_JAX_DATA` if it exists."""
     if given:
-        if not (path := Path(given).expanduser()).exists():
+        if not (path := Path(os.path.expanduser(given))).exists():
             raise UserError(f"data.dir: {path} does not exist.")
         return path
     root = os.environ.get("CL_JAX_DATA")
-    return path if root and (path := Path(root).expanduser() / name).exists() else None
+    return path if root and (path := Path(os.path.expanduser(root)) / name).exists() else None
 
 
 def download(name: str, files: Mapping[str, tuple[str, str]]) -> Path:

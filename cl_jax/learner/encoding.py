@@ -1,5 +1,6 @@
 """A saved model's encoder: found, checked against its record, and ready to run."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,7 +31,7 @@ _WINDOW, _TEXT_TOKENS = 128, 4096
 
 def record_of(name: str) -> EncoderRecord:
     folder = pretrained.locate(name)
-    if Path(name).expanduser().is_dir():
+    if Path(os.path.expanduser(name)).is_dir():
         name, revision = str(folder.resolve()), None
     else:
         revision = folder.name if re.fullmatch("[0-9a-f]{40}", folder.name) else None

@@ -37,7 +37,7 @@ class Learner:
     def __init__(
         self, path: str | os.PathLike[str], *, encoder: str | os.PathLike[str] | None = None
     ) -> None:
-        self._store = Store(Path(path).expanduser())
+        self._store = Store(Path(os.path.expanduser(path)))
         self._encoder = None if encoder is None else os.fspath(encoder)
         self._encoding: encoding.Encoding | None = None
         self._loaded: tuple[str, Pupil] | None = None

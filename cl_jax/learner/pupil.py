@@ -22,6 +22,7 @@ from cl_jax.readers import Record
 from cl_jax.rows import Rows
 
 _SMALLEST = Sizes(classes=16, rows=256)
+_FEWEST_ROWS = 6
 
 
 class Pupil:
@@ -72,11 +73,9 @@ class Pupil:
         ids = list(self.ids.values())  # By name, so that rounding ignores the teaching order.
         columns = np.zeros(len(self.header.labels), int)
         columns[ids] = range(len(ids))
+        folds = self._editor.held_out(self._state, self._sample) if self._can_fit() else []
         self.header.calibration = calibration.fit(
-            [
-                Judge(head, ids).trials(out.features, columns[out.rows.labels], caps)
-                for head, out, caps in self._editor.held_out(self._state, self._sample)
-            ]
+            [Judge(h, ids).trials(out.features, columns[out.rows.labels], c) for h, out, c in folds]
         )
         return Snapshot(self.header, self.taught, self._arrays())
 
@@ -132,6 +131,11 @@ class Pupil:
         self.taught = {row for row in self.taught if row[1] != label}
         self._sample = self._sample[self._sample.rows.labels != label]
         self.header.labels[label] = None
+
+    def _can_fit(self) -> bool:
+        """A class of one row has none to hold out, and a few rows cannot speak for the rest."""
+        counts = np.bincount(self._sample.rows.labels)
+        return 2 * (counts > 1).sum() >= len(self.ids) and counts[counts > 1].sum() >= _FEWEST_ROWS
 
     @functools.cached_property
     def _judge(self) -> Judge:

@@ -73,7 +73,8 @@ class Store:
             if version.number == wanted:
                 return version
         known = ", ".join(str(version.number) for version in index.versions)
-        raise UserError(f"{self.folder} has no version {wanted}. It has {known}.")
+        why = ", which was pruned" if 0 < wanted <= index.last_number else ""
+        raise UserError(f"{self.folder} has no version {wanted}{why}. It has {known}.")
 
     def read(self, version: Version) -> dict[str, np.ndarray]:
         path = self._path(version.number)

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from cl_jax.errors import quote
 
@@ -98,7 +100,12 @@ def roles(names: tuple[str, ...], options: ReadOptions, labelled: bool) -> dict[
     return {role: columns[0] for role, columns in found.items()}
 
 
-def header_score(cells: Sequence[str], options: ReadOptions) -> int:
-    """How much a row looks like a header: 0 unless it names a text or a label column."""
-    found = candidates(cells, options)
-    return len(found) + ("text" in found) if found.keys() & {"text", "label"} else 0
+def transposed(table: Mapping[Any, Any], options: ReadOptions) -> list[dict[Any, Any]] | None:
+    """The rows of `{"text": [...], "label": [...]}`; None for a mapping of any other form."""
+    text = candidates([str(key) for key in table], options).get("text", [""])[0]
+    if not (options.text_column and text) and fold(text) not in ("text", "sentence"):
+        return None
+    if not all(isinstance(column, list | tuple) for column in table.values()):
+        return None
+    rows = itertools.zip_longest(*table.values())
+    return [dict(zip(table, row, strict=True)) for row in rows]

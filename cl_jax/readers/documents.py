@@ -95,22 +95,24 @@ def _check_depth(value: Any) -> None:
 
 
 def _expand(origin: str, value: Any, options: ReadOptions) -> Iterator[Fields]:
-    """A record, or those of `{"data": [...]}` or of FewRel's `{label: [...]}`."""
-    if not isinstance(value, dict) or not value:
-        yield origin, value
-        return
-    lists = {key: items for key, items in value.items() if isinstance(items, list)}
-    if not lists or "text" in columns.candidates(list(value), options):
-        yield origin, value
-    elif len(wrapped := [key for key in lists if key.lower() in _WRAPPERS]) == 1:
-        for number, item in enumerate(lists[wrapped[0]], 1):
-            yield f"{origin}, item {number}", item
-    elif len(lists) == len(value):
+    """A record; or the records of a dict of columns, `{"data": [...]}` or `{label: [...]}`."""
+    fields = value if isinstance(value, dict) else {}
+    lists = {key: items for key, items in fields.items() if isinstance(items, list)}
+    roles = columns.candidates(list(fields), options) if lists else {}
+    only_lists = lists and len(lists) == len(fields) and "tokens" not in roles
+    holders = [key for key, items in lists.items() if items and isinstance(items[0], dict)]
+    holders = holders or ([] if only_lists and len(lists) > 1 else list(lists))
+    rows = columns.transposed(fields, options) if only_lists else None
+    if len(holders) == 1 and holders[0].lower() in _WRAPPERS and "text" not in roles:
+        rows = lists[holders[0]]
+    if rows is not None:
+        yield from ((f"{origin}, item {number}", row) for number, row in enumerate(rows, 1))
+    elif only_lists:
         for label, items in lists.items():
             for number, item in enumerate(items, 1):
-                fields = item if isinstance(item, dict) else {options.text_column or "text": item}
-                if "label" not in columns.candidates(list(fields), options):
-                    fields = fields | {options.label_column or "label": label}
-                yield f"{origin}, {label!r} item {number}", fields
+                row = item if isinstance(item, dict) else {options.text_column or "text": item}
+                if "label" not in columns.candidates(list(row), options):
+                    row = row | {options.label_column or "label": label}
+                yield f"{origin}, {label!r} item {number}", row
     else:
         yield origin, value

@@ -50,7 +50,9 @@ def locate(
 def _from_marks(text: str) -> tuple[str, list[Span]]:
     marks = list(_MARK.finditer(text))
     tags = [(mark[2] or mark[4]).lower() for mark in marks]
-    if not ({"e1", "e2"} & set(tags) or {"head", "tail"} <= set(tags)):  # <head> may be HTML.
+    # A lone [E1] may be an error code, and <head> may be HTML.
+    any_closed = any(mark[1] or mark[3] for mark in marks)
+    if not (any_closed and ({"e1", "e2"} & set(tags) or {"head", "tail"} <= set(tags))):
         return text, []
     places: dict[str, list[tuple[bool, int]]] = {"head": [], "tail": []}
     removed = 0

@@ -15,6 +15,9 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+# No valid text decodes to a lone surrogate, so one can stand for bad bytes until its line is read.
+_UNDECODED = "\udc80"
+codecs.register_error("cl_jax", lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
 
 
 class Line(NamedTuple):
@@ -38,7 +41,7 @@ class Lines:
         self._returned: list[Line] = []
         try:
             # Latin-1 keeps each byte, so that `_decode` can judge a line at a time.
-            self._text = io.TextIOWrapper(stream, self._encoding or "latin-1", "replace", "")
+            self._text = io.TextIOWrapper(stream, self._encoding or "latin-1", "cl_jax", "")
         except LookupError as error:
             raise UserError(f"--encoding: {encoding!r} is not a text encoding.") from error
 
@@ -78,7 +81,7 @@ class Lines:
             return Line(self._number, text)
         if "\0" in text:
             raise self.error(self._number, "a NUL character; this is not a text file")
-        if self._encoding and "\ufffd" in text:
+        if self._encoding and _UNDECODED in text:
             raise self.error(self._number, f"this is not valid {self._encoding}")
         return Line(self._number, self._decode(text).removeprefix("\ufeff"))
 

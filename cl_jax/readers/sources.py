@@ -10,7 +10,7 @@ from typing import Any
 
 from cl_jax import limits
 from cl_jax.errors import UserError, warn
-from cl_jax.readers import documents, records, semeval, tables, workbooks
+from cl_jax.readers import columns, documents, records, semeval, tables, workbooks
 from cl_jax.readers.columns import ReadOptions
 from cl_jax.readers.lines import Lines
 from cl_jax.readers.records import Fields, Record
@@ -57,15 +57,14 @@ def read(source: Source, options: ReadOptions, labelled: bool) -> Iterator[Recor
 def _fields(source: Source, options: ReadOptions, labelled: bool) -> Iterator[Fields]:
     name = describe(source)
     if not isinstance(source, str | os.PathLike):
-        rows = source.to_dict("records") if hasattr(source, "to_dict") else source  # A data frame.
-        rows = [rows] if isinstance(rows, Mapping) else rows
+        rows = _python_rows(source, options)
         yield from ((f"record {number}", row) for number, row in enumerate(rows, 1))
         return
     try:
         if source == "-":
             with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
                 yield from _file(stream, name, options, labelled)
-        elif (path := Path(source).expanduser()).is_dir():
+        elif (path := Path(os.path.expanduser(source))).is_dir():
             yield from _folder(path, options, labelled)
         else:
             with path.open("rb") as stream:
@@ -76,6 +75,15 @@ def _fields(source: Source, options: ReadOptions, labelled: bool) -> Iterator[Fi
         raise UserError(
             f"{error.filename or name}: {error.strerror}.{hint * is_sentence}"
         ) from error
+
+
+def _python_rows(source: Any, options: ReadOptions) -> Iterable[Any]:
+    if isinstance(source, Mapping):
+        rows = columns.transposed(source, options)
+        return [source] if rows is None else rows
+    if hasattr(source, "iloc") and hasattr(source, "columns"):  # pandas
+        return source.to_dict("records")
+    return source.to_dicts() if hasattr(source, "to_dicts") else source  # Polars
 
 
 def _file(

@@ -12,14 +12,34 @@ from cl_jax.readers.lines import Line, Lines
 from cl_jax.readers.records import Fields
 
 TITLE_ROWS = 30
+_WORDS_IN_A_NAME = 3
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"
 
 
-def best_header(rows: Sequence[Sequence[str]], options: ReadOptions) -> int | None:
-    """The index of the first of the rows that look most like a header, if any does."""
-    scores = [columns.header_score(row, options) for row in rows]
-    return scores.index(max(scores)) if any(scores) else None
+def header_kind(cells: Sequence[str], above: Iterable[int], options: ReadOptions) -> set[str]:
+    """Which of `text` and `label` a row names, if it can be a header at all.
+
+    A row of data may hold a word such as "question". So a row that does not name both must be made
+    of short names, and be wider than the titles above it, whose widths are `above`.
+    """
+    named = columns.candidates(cells, options).keys() & {"text", "label"}
+    width = filled(cells)
+    is_narrow = width == 1 and columns.fold("".join(cells)) == "text"
+    under_titles = all(other < width + is_narrow for other in above)
+    short = options.text_column or all(len(cell.split()) <= _WORDS_IN_A_NAME for cell in cells)
+    return named if len(named) == 2 or (under_titles and short) else set()
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def best_header(kinds: Sequence[set[str]], labelled: bool) -> int | None:
+    """The first row that names all that is needed; else the first that names any of it."""
+    needed = {"text", "label"} if labelled else {"text"}
+    whole = (index for index, kind in enumerate(kinds) if kind >= needed)
+    return next(whole, next((index for index, kind in enumerate(kinds) if kind), None))
 
 
 def under_header(
@@ -34,11 +54,16 @@ def under_header(
         wanted = set(columns.roles(names, options, labelled).values())
     except ValueError as error:
         raise UserError(f"{origin}: {error}.") from error
+    usual = 0
     for origin, cells in rows:
         plain = [str(cell).strip() for cell in cells]
         if not any(plain) or [*filter(None, plain)] == [*filter(None, names)]:
             continue
-        if any(plain[len(names) :]):
+        usual = usual or len(cells)
+        # Empty fields past the header are harmless, unless a split text has pushed them there.
+        pushed = len(cells) > len(names) and names[-1] not in wanted
+        pushed = pushed and (len(cells) != usual or any(str(c).startswith(" ") for c in cells))
+        if pushed or any(plain[len(names) :]):
             raise UserError(
                 f"{origin}: {len(cells)} fields, but the header has {len(names)}. "
                 "Put double quotes around a text that holds the separator."
@@ -50,25 +75,24 @@ def under_header(
 def read(lines: Lines, options: ReadOptions, labelled: bool, bare: bool) -> Iterator[Fields] | None:
     """CSV with any usual separator. Without a header, None if `bare` lines will do instead."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARACTERS))
-
-    def is_surely_header(cells: list[str]) -> bool:
-        """So that a pipe is not kept waiting for rows that could only be a better one."""
-        found = columns.candidates(cells, options).keys()
-        return found >= {"text", "label"} or (not labelled and "text" in map(columns.fold, cells))
-
     top: list[Line] = []
     splits: list[tuple[int, str, list[str]]] = []
+    kinds: list[set[str]] = []
     for line in lines:
         top.append(line)
-        splits += [(len(top), d, _split(line.text, d)) for d in _DELIMITERS if line.text.strip()]
-        latest = (cells for *_, cells in splits[-len(_DELIMITERS) :])
-        if len(splits) >= TITLE_ROWS * len(_DELIMITERS) or any(map(is_surely_header, latest)):
+        if not line.text.strip():
+            continue
+        ways = sorted(((d, _split(line.text, d)) for d in _DELIMITERS), key=lambda w: -len(w[1]))
+        for delimiter, cells in ways:
+            above = [filled(other) for _, used, other in splits if used == delimiter]
+            kinds.append(header_kind(cells, above, options))
+            splits.append((len(top), delimiter, cells))
+        # Read no further than need be: a pipe may be waiting for its first answer.
+        found = any("text" in kind and ("label" in kind or not labelled) for kind in kinds)
+        if found or len(splits) > TITLE_ROWS * len(_DELIMITERS):
             break
-    splits.sort(key=lambda split: (split[0], -len(split[2])))
-    best = best_header([cells for *_, cells in splits], options)
-    if best is not None and bare and splits[best][0] > splits[0][0] and len(splits[best][2]) == 1:
-        best = None  # Among bare texts, a line that says only "message" is one more text.
-    if not splits or (best is None and bare):
+    best = best_header(kinds, labelled)
+    if not splits or (bare and (best is None or "text" not in kinds[best])):
         lines.put_back(top)
         return None
     count, delimiter, names = splits[best or 0]
@@ -102,8 +126,9 @@ def _rows(lines: Lines, delimiter: str, width: int) -> Iterator[tuple[str, list[
             used.clear()
             lines.put_back([first])
             try:
+                spaced = f'{delimiter} "' in first.text and f'{delimiter} ""' not in first.text
                 parsed = next(
-                    csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=True)
+                    csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=spaced)
                 )
             except csv.Error as error:
                 # Tab-separated files are often written with no quoting, and hold bare quotes.
@@ -111,11 +136,11 @@ def _rows(lines: Lines, delimiter: str, width: int) -> Iterator[tuple[str, list[
                     raise lines.error(first.number, _explain(error)) from error
                 lines.put_back(used[1:])
             else:
-                whole_rows = delimiter == "\t" and all(len(unquoted(u)) == width for u in used)
+                whole_rows = delimiter == "\t" and len(cells) == len(unquoted(used[-1])) == width
                 if len(used) > 1 and whole_rows:  # A bare quote, closed by chance rows later.
                     lines.put_back(used[1:])
                 else:
-                    cells = parsed
+                    cells = [cell.replace("\r\n", "\n") for cell in parsed]
         yield f"{lines.name}, line {first.number}", cells
 
 

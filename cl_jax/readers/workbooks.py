@@ -25,21 +25,21 @@ def read(stream: IO[bytes], name: str, options: ReadOptions, labelled: bool) -> 
         sheets = [sheets[titles.index(options.sheet)]]
     found = []
     for sheet in sorted(sheets, key=lambda sheet: sheet.sheet_state != "visible"):
-        rows = _rows(sheet, name)
-        top = [
-            (at, list(map(str, cells))) for at, cells in itertools.islice(rows, tables.TITLE_ROWS)
-        ]
-        if top:
-            found.append((sheet, top, tables.best_header([cells for _, cells in top], options)))
-    headed = [entry for entry in found if entry[2] is not None] or found[:1]
-    for sheet, top, index in headed[:1]:
-        if others := [entry[0].title for entry in headed[1:]]:
-            warn(f"{name}: only the sheet {sheet.title!r} is read, not {others}. See --sheet.")
-        body = itertools.islice(_rows(sheet, name), (index or 0) + 1, None)
-        origin, names = top[index or 0]
-        # A cell to the right of the header is a note in the margin, not a split text.
-        cut = ((at, cells[: len(names)]) for at, cells in body)
-        yield from tables.under_header((origin, names), cut, options, labelled)
+        rows = itertools.islice(_rows(sheet, name), tables.TITLE_ROWS + 1)
+        if top := [(origin, list(map(str, cells))) for origin, cells in rows]:
+            widths = [tables.filled(cells) for _, cells in top]
+            kinds = [tables.header_kind(row[1], widths[:n], options) for n, row in enumerate(top)]
+            index = tables.best_header(kinds, labelled) or 0
+            found.append((sheet, top[index], index, kinds[index]))
+    if not found:
+        return
+    sheet, header, index, kind = found[tables.best_header([f[3] for f in found], labelled) or 0]
+    if others := [other.title for other, *_, own in found if other is not sheet and own >= kind]:
+        warn(f"{name}: only the sheet {sheet.title!r} is read, not {others}. See --sheet.")
+    body = itertools.islice(_rows(sheet, name), index + 1, None)
+    # A cell to the right of the header is a note in the margin, not a split text.
+    cut = ((origin, cells[: len(header[1])]) for origin, cells in body)
+    yield from tables.under_header(header, cut, options, labelled)
 
 
 def _open(stream: IO[bytes], name: str) -> Any:
@@ -81,4 +81,4 @@ def _shown(cell: Any) -> object:
         return str(int(value)).zfill(digits)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
-    return str(value).replace("_x000D_", "\r")
+    return str(value).replace("_x000D_", "").replace("\r\n", "\n")
