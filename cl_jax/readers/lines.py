@@ -17,7 +17,7 @@ _MARKS = {
 }
 # No valid text decodes to a lone surrogate, so one can stand for bad bytes until its line is read.
 _UNDECODED = "\udc80"
-codecs.register_error("cl_jax", lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
+codecs.register_error("cl_jax", lambda error: (_UNDECODED, error.end))
 
 
 class Line(NamedTuple):
