@@ -15,7 +15,7 @@ from cl_jax.rows import Rows
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """A benchmark as token rows. It depends on `config.data` and `config.encoder` alone.
+    """A benchmark as token rows. It depends on `config.data`, `config.encoder` and the prompt.
 
     Attributes:
       names: each class's name, as a row.
@@ -38,8 +38,9 @@ def load_corpus(settings: Settings) -> Corpus:
         benchmark = benchmark.held_out(settings.data.holdout)
     folder = pretrained.locate(encoder.name, weights=settings.model is None)
     tokenizer = pretrained.load_tokenizer(folder)
+    prompt = settings.prompt()
     train, test = (
-        prompts.tokenize(examples, tokenizer, encoder.max_length, encoder.token_types)
+        prompts.tokenize(examples, tokenizer, encoder.max_length, prompt)
         for examples in (benchmark.train, benchmark.test)
     )
     listed = np.zeros((len(test), len(benchmark.names)), bool)
@@ -47,7 +48,7 @@ def load_corpus(settings: Settings) -> Corpus:
         row[list(example.candidates)] = True
     relations = benchmark.train[0].entities is not None
     names = prompts.tokenize_names(
-        dict(enumerate(benchmark.names)), relations, tokenizer, encoder.max_length
+        dict(enumerate(benchmark.names)), relations, tokenizer, encoder.max_length, prompt
     )
     candidates = listed if listed.any() else None
     return Corpus(benchmark, train, test, names, candidates, len(tokenizer), folder)

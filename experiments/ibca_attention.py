@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ibca_runs import MODELS, SETTINGS, Runs
 from matplotlib import colors, figure
-from sweep import MODELS, SETTINGS, Sweep
 
 from cl_jax.data import packing
 from cl_jax.rows import Rows
@@ -29,10 +29,10 @@ def attention(built: Any, state: Any, pair: Rows) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("attention.png"))
-    sweep = Sweep(parser)
+    grid = Runs(parser)
     models, right = {}, {}
     for name in ("IBCA", "plain"):
-        built, stream, state = sweep.trained(SETTINGS["joint"] | MODELS[name])
+        built, stream, state = grid.trained(SETTINGS["joint"] | MODELS[name])
         rows = stream.test.rows[stream.test.select(np.concatenate(stream.tasks), final=True)]
         models[name] = built, state
         right[name] = built.engine.scores(state, rows).argmax(axis=1) == rows.labels
@@ -60,7 +60,7 @@ def main() -> None:
     canvas.supxlabel("key position: the context is left of the red line, and padding is white")
     canvas.supylabel("query position")
     canvas.colorbar(image, ax=axes, label="attention weight")
-    canvas.savefig(sweep.arguments.output, dpi=90)
+    canvas.savefig(grid.arguments.output, dpi=90)
 
 
 if __name__ == "__main__":

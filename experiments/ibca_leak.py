@@ -9,11 +9,11 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from sweep import MODELS, SETTINGS, Overrides, Sweep
+from ibca_runs import MODELS, SETTINGS, Overrides, Runs
 from tabulate import tabulate
 
 from cl_jax import metrics, provenance
-from cl_jax.report.tables import spread
+from cl_jax.report.formats import spread
 
 WAYS = {
     "shuffled": ("neighbour", False),
@@ -22,8 +22,8 @@ WAYS = {
 }
 
 
-def accuracy(sweep: Sweep, changes: Overrides, context: str, by_class: bool) -> float | None:
-    built, stream, state = sweep.trained(changes, test_context=context)
+def accuracy(grid: Runs, changes: Overrides, context: str, by_class: bool) -> float | None:
+    built, stream, state = grid.trained(changes, test_context=context)
     rows = stream.test.rows[stream.test.select(np.concatenate(stream.tasks), final=True)]
     if by_class:
         rows = rows[np.argsort(rows.labels, kind="stable")]
@@ -36,18 +36,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
-    sweep = Sweep(parser)
+    grid = Runs(parser)
     figures = {
         setting: {
             name: [
-                accuracy(sweep, SETTINGS[setting] | MODELS["IBCA"] | {"seed": seed}, *way)
-                for seed in range(sweep.arguments.seeds)
+                accuracy(grid, SETTINGS[setting] | MODELS["IBCA"] | {"seed": seed}, *way)
+                for seed in range(grid.arguments.seeds)
             ]
             for name, way in WAYS.items()
         }
         for setting in ("joint", "replay")
     }
-    provenance.publish({"all_seen_by_seed": figures}, sweep.arguments.output)
+    provenance.publish({"all_seen_by_seed": figures}, grid.arguments.output)
     rows = [[setting, *map(spread, ways.values())] for setting, ways in figures.items()]
     print(tabulate(rows, ["", *WAYS], "github", disable_numparse=True))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from sweep import MODELS, Sweep
+from ibca_runs import MODELS, Runs
 
 from cl_jax import experiment, provenance
 
@@ -17,9 +17,9 @@ from cl_jax import experiment, provenance
 class Timer:
     """One model at the start of its first task."""
 
-    def __init__(self, sweep: Sweep, model: str) -> None:
-        settings = sweep.settings(MODELS[model])
-        built = experiment.build(settings, corpus=sweep.corpus(settings))
+    def __init__(self, grid: Runs, model: str) -> None:
+        settings = grid.settings(MODELS[model])
+        built = experiment.build(settings, corpus=grid.corpus(settings))
         self.engine, self.task = built.engine, built.stream(0).task(0)
         self.phase = self.engine.method.phases(self.engine.model, self.task)[0]
         state = self.engine.start(jax.random.key(0), self.task.rows)
@@ -38,17 +38,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
-    sweep = Sweep(parser)
-    timers = {model: Timer(sweep, model) for model in MODELS}
+    grid = Runs(parser)
+    timers = {model: Timer(grid, model) for model in MODELS}
     rounds = [
-        {model: timer.milliseconds(sweep.arguments.steps) for model, timer in timers.items()}
-        for _ in range(1 + sweep.arguments.rounds)
+        {model: timer.milliseconds(grid.arguments.steps) for model, timer in timers.items()}
+        for _ in range(1 + grid.arguments.rounds)
     ][1:]  # The first round compiles.
     figures = {
         "milliseconds": {model: np.median([r[model] for r in rounds]) for model in MODELS},
         "ratio": round(np.median([r["IBCA"] / r["plain"] for r in rounds]), 3),
     }
-    provenance.publish({"rounds": rounds} | figures, sweep.arguments.output)
+    provenance.publish({"rounds": rounds} | figures, grid.arguments.output)
 
 
 if __name__ == "__main__":

@@ -15,12 +15,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sweep import MODELS, SETTINGS, Overrides, Sweep
+from ibca_runs import MODELS, SETTINGS, Overrides, Runs
 from tabulate import tabulate
 
 from cl_jax import results
 from cl_jax.errors import UserError
-from cl_jax.report.tables import spread
+from cl_jax.report.formats import spread
 
 Row = tuple[list[str], Overrides]  # A row's labels, and how its runs differ from the config.
 
@@ -57,18 +57,18 @@ def main() -> None:
     parser.add_argument("table", choices=TABLES)
     parser.add_argument("--seeds", type=int, help="default: 3 for table1, otherwise 1")
     parser.add_argument("--output", type=Path, help="a folder for copies of the results files")
-    sweep = Sweep(parser)
-    table, output = sweep.arguments.table, sweep.arguments.output
-    seeds = sweep.arguments.seeds or (3 if table == "table1" else 1)
+    grid = Runs(parser)
+    table, output = grid.arguments.table, grid.arguments.output
+    seeds = grid.arguments.seeds or (3 if table == "table1" else 1)
     rows = list(TABLES[table]())
     runs: list[list[Any]] = [[] for _ in rows]
     for seed, (index, (_, changes)) in itertools.product(range(seeds), enumerate(rows)):
         changes = changes | {"seed": seed} | ({"data.holdout": 0.15} if table == "tuning" else {})
-        finished = sweep.run(changes)
+        finished = grid.run(changes)
         runs[index] += finished["runs"]
-        print(f"done: {sweep.folder(changes)}", file=sys.stderr)
+        print(f"done: {grid.folder(changes)}", file=sys.stderr)
         if output:
-            (copy := output / sweep.folder(changes).name).mkdir(parents=True, exist_ok=True)
+            (copy := output / grid.folder(changes).name).mkdir(parents=True, exist_ok=True)
             results.write(copy, finished)
 
     def figures(runs: list[Any]) -> list[str]:

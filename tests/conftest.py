@@ -57,6 +57,7 @@ def encoder(tmp_path_factory):
     """A three-layer BERT with random weights, saved under the original checkpoint's names."""
     folder = tmp_path_factory.mktemp("encoder")
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[", "]", "mask", *TOPICS, *FILLER]
+    words += [f"[unused{number}]" for number in range(4)]
     (folder / "vocab.txt").write_text("\n".join(words) + "\n")
     width, ffn, layers, positions = 32, 48, 3, 64
     config = {

@@ -11,6 +11,6 @@ from cl_jax.methods.agckd import Agckd
 class Diverges(Agckd):
     past_classes: int = 4
 
-    def general_loss(self, features, labels, to):
+    def general_loss(self, features, labels, to, extra):
         poison = jnp.where(to.valid.sum() > self.past_classes, jnp.nan, 1.0)
-        return poison * super().general_loss(features, labels, to)
+        return poison * super().general_loss(features, labels, to, extra)

@@ -69,7 +69,7 @@ def test_stage_three_lowers_the_task_loss_by_moving_prototypes_alone(fewrel, tmp
     initial = state.prototypes.with_means(features[typical], rows.labels[typical])
     state = loop.learn(built.engine, state, stream.task(0))
     before, after = (
-        built.engine.method.task_loss(features, rows.labels, prototypes).mean()
+        built.engine.method.task_loss(features, rows.labels, prototypes, None).mean()
         for prototypes in (initial, state.prototypes)
     )
     assert after < before - 0.005
@@ -102,3 +102,16 @@ def test_a_step_reuses_the_buffers_of_weights_and_moments(built, tmp_path):
     assert all(
         x.is_deleted() for x in jax.tree.leaves((first.weights, first.optimizers["weights"]))
     )
+
+
+def test_without_correction_or_decomposition(fewrel, tmp_path):
+    built = build("fewrel.py", fewrel | {"method.correction": "0", "method.decomposition": "0"})
+    engine = built.engine
+    stream, state = start(built, tmp_path)
+    for index in range(2):
+        state = loop.learn(engine, state, stream.task(index))
+    assert optax.tree.get(state.optimizers["weights"], "factors") is None
+    assert optax.tree.get(state.optimizers["prototypes"], "count") == 0
+    stored = state.memory.rows
+    vectors = np.asarray(state.prototypes.vectors)[stored.labels]
+    np.testing.assert_allclose(vectors, engine.features(state, stored), atol=1e-5)

@@ -152,3 +152,13 @@ def test_a_widened_feature_matches_pytorchs_hidden_states(encoder, pooling):
         }[pooling]
         expected = np.concatenate([x / np.linalg.norm(x) * share**0.5 for x, share in parts])
         np.testing.assert_allclose(ours[row], expected, atol=1e-5)
+
+
+def test_lower_layers_change_the_layout_but_not_the_feature(encoder):
+    model, _ = load(encoder, pooling="mean")
+    wide, half = model.widened(), model.halved()
+    batch, params = model.training_batch(ROWS, range(5), 5, 1), half.init(None, ROWS)
+    assert len(params["lower_layers"]["query"]["kernel"]) == 1
+    assert half.kernel_inputs(params, batch, None).keys() == {"layers", "last_layer"}
+    expected = features(wide, wide.init(None, ROWS), batch)
+    np.testing.assert_allclose(features(half, params, batch), expected, atol=1e-6)

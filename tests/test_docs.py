@@ -1,12 +1,15 @@
 import dataclasses
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
-from cl_jax import cli, configs, methods
+from cl_jax import cli, configs, methods, results
 from cl_jax.learner import encoding
+from cl_jax.report import comparison
+from tests.helpers import arguments
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -32,15 +35,28 @@ def test_the_learner_example_runs_on_the_shipped_files(encoder, tmp_path, monkey
     assert names["model"].diff("examples/tickets_test.csv")["not_checked"] == []
 
 
-def test_every_published_result_opens(capsys):
-    paths = sorted((DOCS.parent / "experiments/results").rglob("results.json"))
-    assert cli.main(["report", *map(str, paths)]) == 0
-    assert capsys.readouterr().out.count("all_seen") == len(paths) > 0
+def test_the_outside_method_learns_and_is_reported(fewrel, tmp_path, monkeypatch, capsys):
+    (code,) = re.findall(r"```python\n(.*?)```", (DOCS / "methods.md").read_text(), re.DOTALL)
+    assert code.count("\n") < 50
+    (tmp_path / "sharp.py").write_text(code)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    changes = {"method.name": "sharp:Sharp", "method.scale": 20}
+    assert cli.main(arguments("fewrel.py", fewrel | changes, "run")) == 0
+    assert "scale=20" in capsys.readouterr().out
+    (run,) = results.read(Path("run"))["runs"]
+    assert run["accuracy"]["all_seen"][-1] > 2 * 100 / 16 and run["offsets"]["aod"][-1] > 0
+
+
+def test_every_published_result_opens():
+    folder = DOCS.parent / "experiments/results"
+    reported = [run for own in comparison.load([folder]) for s in own.series for run in s.runs]
+    assert len(reported) == len(results.find([folder])) > 0
 
 
 def test_every_config_key_is_documented():
     keys = {field.name for m in methods.PACKAGED.values() for field in dataclasses.fields(m)}
     for key, value in configs.load("newsgroups.py").model_dump().items():
         keys |= value.keys() if isinstance(value, dict) else {key}
-    page = (DOCS / "experiments.md").read_text(encoding="utf-8")
+    page = "".join((DOCS / name).read_text("utf-8") for name in ("experiments.md", "methods.md"))
     assert not {key for key in keys if not re.search(rf"[`.]{key}`", page)}

@@ -12,7 +12,8 @@ ROOT = Path(__file__).parents[1]
 ORDER = """
     errors limits atomic readers runtime scatter discriminant rows transforms losses metrics
     sharding progress provenance prototypes memory checkpoint data models steps method
-    methods engine evaluation loop results report configs corpus experiment learner cli __main__
+    methods engine evaluation loop configs results report corpus experiment estimate sweep learner
+    cli __main__
 """.split()  # noqa: SIM905
 SOURCES = [p for p in sorted((ROOT / "cl_jax").rglob("*.py")) if p != ROOT / "cl_jax/__init__.py"]
 

@@ -179,7 +179,7 @@ def test_entity_pairs(encoder, tmp_path):
         model.predict(["worda"])
 
 
-@pytest.mark.parametrize("method", ["agckd", "cumulative"])
+@pytest.mark.parametrize("method", ["agckd", "agckd_plus", "cumulative"])
 def test_a_trained_method_takes_every_edit(encoder, tmp_path, method):
     model, rows = Learner(tmp_path / "m", encoder=encoder), text_rows(TOPICS[:4], 6)
     model.learn(rows[:10], method=method, settings={"learning_rate": 1e-4})

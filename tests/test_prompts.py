@@ -13,7 +13,7 @@ def words(encoder):
     def words(text, entities=None, max_length=32, **options):
         spans = entities and tuple((text.index(e), text.index(e) + len(e)) for e in entities)
         example = Example(text, 0, spans, origin="file, line 3")
-        rows = prompts.tokenize([example], tokenizer, max_length, **options)
+        rows = prompts.tokenize([example], tokenizer, max_length, prompts.Prompt(**options))
         tokens = tokenizer.convert_ids_to_tokens(rows.tokens[0, : rows.lengths[0]].tolist())
         return " ".join(tokens), rows
 
@@ -50,3 +50,20 @@ def test_the_demo_marks_two_entities_and_shares_no_sentence_between_splits():
     assert len({example.text for example in [*benchmark.train, *benchmark.test]}) == 120
     example = benchmark.train[1]
     assert [example.text[slice(*span)] for span in example.entities] == ["Owen Tarrow", "Glasgow"]
+
+
+def test_another_template(words):
+    options = {"template": "{sentence} [SEP] {head} [MASK] {tail} wordt", "token_types": True}
+    text, rows = words("wordb topica worda topicb wordc", ("topica", "topicb"), 11, **options)
+    assert text == "[CLS] wordb topica worda topicb [SEP] topica [MASK] topicb wordt [SEP]"
+    assert (rows.readout[0], rows.type_start[0]) == (7, 6)
+    assert rows.entities[0].tolist() == [[2, 3], [4, 5]]
+    with pytest.raises(UserError, match=r"needs one {sentence} and one \[MASK]"):
+        prompts.Prompt("{head} {tail} {sentence}")
+
+
+def test_markers_surround_entities_that_touch(words):
+    options = {"template": "[MASK] {sentence}", "marked": True}
+    text, rows = words("topicb topica wordb worda", ("topica wordb", "topicb"), 10, **options)
+    assert text == "[CLS] [MASK] [unused2] topicb [unused3] [unused0] topica wordb [unused1] [SEP]"
+    assert rows.entities[0].tolist() == [[6, 8], [3, 4]]

@@ -43,6 +43,7 @@ def test_results_and_report(finished, capsys):
     assert [len(row) for row in run["matrices"]["candidates"]] == list(range(1, 9))
     all_seen, candidates = (run["accuracy"][rule][-1] for rule in ("all_seen", "candidates"))
     assert candidates > all_seen > 2 * 100 / 16
+    assert run["offsets"]["aod"][0] is None and min(run["offsets"]["aod"][1:]) > 1e-3
     assert cli.main(["report", str(finished)]) == 0
     table = capsys.readouterr().out
     assert f"{all_seen:.2f}" in table and f"{candidates:.2f}" in table

@@ -39,8 +39,37 @@ def test_evaluation_takes_the_first_rows_of_each_seen_class():
     assert sorted(test.select([0, 1], final=True)) == [0, 1, 2, 4, 5, 6]
 
 
-def test_average_accuracy_and_forgetting():
-    matrix = [[80], [90, 70], [60, 75, 30]]
-    assert metrics.average_accuracy(matrix) == 55
-    assert metrics.average_forgetting(matrix) == ((90 - 60) + (70 - 75)) / 2
-    assert metrics.average_forgetting([[80]]) is None
+def test_both_kinds_of_forgetting():
+    matrix = [[80], [90, 70], [60, 75, None], [70, 65, None, 30]]
+    assert metrics.best_minus_last(matrix) == [90 - 70, 75 - 65, None]
+    eq15 = [((80 - 90) + (90 - 60) + (90 - 70)) / 3, ((70 - 75) + (75 - 65)) / 2, None]
+    assert metrics.eq15_forgetting(matrix) == eq15
+    assert metrics.best_minus_last([[80]]) == metrics.eq15_forgetting([[80]]) == []
+
+
+def test_the_error_split_the_confused_pairs_and_the_sample_for_forgetting():
+    labels = np.array([0, 0, 0, 1, 2])
+    scores = np.array([[3, 2, 1, 9], [2, 1, 3, 0], [2, 1, 3, 0], [3, 2, 1, 0], [1, 2, 3, 0.0]])
+    rows = random_rows([4] * 5).replace(labels=labels, readout=np.arange(5))
+    engine = SimpleNamespace(
+        sizes=SimpleNamespace(classes=4), scores=lambda state, rows: scores[rows.readout]
+    )
+    test = evaluation.TestSet(rows, None, per_class=1, final_per_class=0, seed=0)
+    record = evaluation.evaluate(engine, None, test, [[0, 1], [2]], final=True)
+    assert record["by_task"] == {"all_seen": [25, 100]}
+    assert record["by_task_on_sample"] == {"all_seen": [50, 100]}
+    assert record["within_first_task"] == {"all_seen": 75}
+    assert record["confused"] == [[0, 2, 2], [1, 0, 1]]
+
+
+def test_offset_distances():
+    east, north, west, labels = [2.0, 0], [0, 5.0], [-1.0, 0], np.array([0, 0])
+
+    def offsets(*parts):
+        before, after = (metrics.Positions(*np.array(own), labels) for own in parts)
+        return list(metrics.offsets(before, after).values())
+
+    begin, side = ([east, north], [east, east]), 2**0.5
+    # Rows that turn with their prototype move, but follow it. Class 1 has no rows.
+    assert offsets(begin, ([north, west], [north, west])) == pytest.approx([side, side, 0])
+    assert offsets(begin, ([north, east], [east, east])) == pytest.approx([side, 0, side])

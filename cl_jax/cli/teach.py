@@ -12,7 +12,8 @@ def add_commands(commands: Any) -> None:
     learn = common.model_command(commands, _learn, "create a model, or add classes or rows to it")
     common.add_file(learn)
     learn.add_argument(
-        "--method", help="for a new model: analytic (default), agckd, finetune, replay, cumulative"
+        "--method",
+        help="for a new model: analytic (default), agckd_plus, agckd, finetune, replay, cumulative",
     )
     learn.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of that method"

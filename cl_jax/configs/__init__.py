@@ -1,6 +1,6 @@
 """Experiment configs. Each file's `get_config` returns an `ml_collections.ConfigDict`."""
 
-from cl_jax.configs._loading import default_config, literal, load
+from cl_jax.configs._loading import default_config, literal, load, stem
 from cl_jax.configs._schema import Settings, resolve
 
-__all__ = ["Settings", "default_config", "literal", "load", "resolve"]
+__all__ = ["Settings", "default_config", "literal", "load", "resolve", "stem"]

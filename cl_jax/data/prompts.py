@@ -1,5 +1,6 @@
 """Examples to token rows."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,67 +14,95 @@ from cl_jax.rows import Rows
 _AT_ONCE = 256
 
 
+@dataclasses.dataclass(frozen=True)
+class Prompt:
+    """How an entity pair is written between `[CLS]` and `[SEP]`. The default is AGCKD's Eq. 1.
+
+    Attributes:
+      template: holds `{sentence}` and `[MASK]`, where the row is read, once each; and any of
+        `{head}`, `{tail}`, `[SEP]` and words.
+      token_types: whether tokens after the first `[SEP]` have type 1 rather than 0.
+      marked: whether `[unused0]` to `[unused3]` surround the entities in the sentence.
+      plain_names: whether a relation's name is a plain text, read at `[CLS]`, rather than a pair.
+    """
+
+    template: str = "{head} [MASK] {tail} [SEP] {sentence}"
+    token_types: bool = False
+    marked: bool = False
+    plain_names: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.template.count("{sentence}") == self.template.count("[MASK]") == 1:
+            raise UserError(f"The prompt {self.template!r} needs one {{sentence}} and one [MASK].")
+
+
 class _Row(NamedTuple):
     tokens: list[int]
-    readout: int = 0
-    prompt_length: int | None = None
+    readout: int
+    type_start: int
     entities: Any = ((0, 0), (0, 0))
 
 
 def tokenize(
-    examples: Sequence[Example],
-    tokenizer: Any,
-    max_length: int,
-    token_types: bool = False,
-    trim: bool = False,
+    examples: Sequence[Example], tokenizer: Any, max_length: int, prompt: Prompt, trim: bool = False
 ) -> Rows:
     """Builds each example's row with a transformers tokenizer.
 
-    An entity pair becomes `[CLS] head [MASK] tail [SEP] sentence [SEP]`, read at the `[MASK]`
-    (Eq. 1). A sentence that is too long keeps its entities and the tokens nearest to them.
-    A plain text becomes `[CLS] text [SEP]`, cut at the end.
+    An entity pair fills the prompt. A sentence that is too long keeps its entities and the tokens
+    nearest to them. A plain text becomes `[CLS] text [SEP]`, cut at the end.
 
     Args:
-      token_types: whether the sentence after a prompt has token type 1 rather than 0.
       trim: whether to pad only to the longest row.
     """
     cls, mask, sep = tokenizer.cls_token_id, tokenizer.mask_token_id, tokenizer.sep_token_id
+    parts = re.split(r"({head}|{tail}|{sentence}|\[MASK]|\[SEP])", prompt.template)
+    fixed = {part: own.ids for part, own in zip(parts, _encode(parts, tokenizer), strict=True)}
+    fixed |= {"[MASK]": [mask], "[SEP]": [sep], "{sentence}": []}
     encodings = _encode([text for e in examples for text in _texts(e, max_length)], tokenizer)
 
     def build(example: Example) -> _Row:
         sentence = next(encodings)
         if example.entities is None:
-            return _Row([cls, *sentence.ids[: max_length - 2], sep])
-        head, tail = next(encodings).ids, next(encodings).ids
-        prompt = [cls, *head, mask, *tail, sep]
-        kept, spans = _window(example, sentence, max_length - len(prompt) - 1)
-        return _Row([*prompt, *kept, sep], 1 + len(head), len(prompt), spans + len(prompt))
+            return _Row([cls, *sentence.ids[: max_length - 2], sep], 0, max_length)
+        pieces = fixed | {"{head}": next(encodings).ids, "{tail}": next(encodings).ids}
+        room = max_length - 2 - sum(len(pieces[part]) for part in parts) - 4 * prompt.marked
+        kept, spans = _window(example, sentence, room)
+        if prompt.marked:
+            kept, spans = _mark(kept, spans, tokenizer)
+        pieces["{sentence}"], tokens = kept, [cls]
+        starts: dict[str, int] = {}
+        for part in parts:
+            starts.setdefault(part, len(tokens))
+            tokens += pieces[part]
+        second = starts.get("[SEP]", max_length) + 1 if prompt.token_types else max_length
+        return _Row([*tokens, sep], starts["[MASK]"], second, spans + starts["{sentence}"])
 
-    tokens, readout, prompt_lengths, entities = zip(*map(build, examples), strict=True)
-    type_start = [length if token_types and length else max_length for length in prompt_lengths]
+    tokens, readout, type_start, entities = zip(*map(build, examples), strict=True)
     width = max(map(len, tokens)) if trim else max_length
     labels = [example.label for example in examples]
     return Rows.from_tokens(tokens, labels, width, readout, type_start, entities)
 
 
 def tokenize_names(
-    names: Mapping[int, str], relations: bool, tokenizer: Any, max_length: int
+    names: Mapping[int, str], relations: bool, tokenizer: Any, max_length: int, prompt: Prompt
 ) -> Rows:
     """A row for each class that spells its name: `card_arrival` as the text "card arrival".
 
     A relation's is "the birth place of it", with "it" as the head and the name as the tail.
     """
+    literal = re.sub(r"{\w+}|\[MASK]|\[SEP]", " ", prompt.template)
+    around = 8 + len(next(_encode([literal], tokenizer)).ids) + 4 * prompt.marked
 
     def example(label: int, name: str) -> Example:
         words = " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[_./:]", " ", name).split()) or name
-        if not relations:
+        if prompt.plain_names or not relations:
             return Example(words, label)
         ends = [end for _, end in next(_encode([words], tokenizer)).offsets] or [len(words)]
-        words = words[: ends[: max((max_length - 8) // 2, 1)][-1]]  # It must fit twice.
+        words = words[: ends[: max((max_length - around) // 2, 1)][-1]]  # It must fit twice.
         end = len(text := f"the {words} of it")
         return Example(text, label, ((end - 2, end), (4, end - 6)), origin=f"The label {name!r}")
 
-    return tokenize([example(*item) for item in names.items()], tokenizer, max_length)
+    return tokenize([example(*item) for item in names.items()], tokenizer, max_length, prompt)
 
 
 def _texts(example: Example, max_length: int) -> list[str]:
@@ -109,3 +138,16 @@ def _window(example: Example, sentence: Any, room: int) -> tuple[list[int], np.n
     places = (np.flatnonzero(overlap[kept]) for overlap in overlaps)
     spans = [(place[0], place[-1] + 1) if len(place) else (0, 0) for place in places]
     return np.array(sentence.ids, int)[kept].tolist(), np.array(spans)
+
+
+def _mark(tokens: list[int], spans: np.ndarray, tokenizer: Any) -> tuple[list[int], np.ndarray]:
+    """Puts a marker at each of the four ends of the spans, and moves the spans with the tokens."""
+    markers = np.array(tokenizer.convert_tokens_to_ids([f"[unused{n}]" for n in range(4)]))
+    if tokenizer.unk_token_id in markers:
+        raise UserError("This method marks entities with [unused0..3], which the encoder lacks.")
+    order = [1, 3, 0, 2]  # Where entities touch, one closes before the other opens.
+    places = spans.ravel()
+    marked = np.insert(np.array(tokens, int), places[order], markers[order])
+    starts, ends = spans.T
+    moved = starts + (places <= starts[:, None]).sum(1), ends + (places < ends[:, None]).sum(1)
+    return marked.tolist(), np.column_stack(moved)

@@ -12,6 +12,7 @@ from cl_jax.engine import Engine
 from cl_jax.learner.snapshot import Sample
 from cl_jax.memory import rank_in_class
 from cl_jax.method import State, Task, with_class_means
+from cl_jax.methods.agckd_plus import AgckdPlus
 from cl_jax.methods.analytic import Analytic
 from cl_jax.prototypes import Prototypes, class_means
 from cl_jax.rows import Rows
@@ -47,6 +48,12 @@ class Editor(Protocol):
 
     def held_out(self, state: State, sample: Sample) -> Iterator[Fold]:
         """Sample rows, and heads that score them as if they had not been taught."""
+
+
+def editor(engine: Engine) -> Editor:
+    if isinstance(method := engine.method, Analytic):
+        return (Adapting if isinstance(method, AgckdPlus) else ClosedForm)(engine, method)
+    return Trained(engine)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +104,28 @@ class ClosedForm:
             )
 
 
+class Adapting(ClosedForm):
+    """For `agckd_plus`. The encoder has moved since a row was taught, so edits are approximate."""
+
+    def learn(self, state: State, task: Task, sample: Sample) -> State:
+        state = self.engine.reset_optimizers(state, ("weights", "prototypes"))  # Never saved.
+        return super().learn(state, task, sample)
+
+    def unlearn(self, state: State, rows: Rows, sample: Sample) -> State:
+        """A class that loses its stored row takes another from the sample."""
+        state = _unstored(state, rows)
+        spare = sample.rows[~np.isin(sample.rows.labels, state.memory.rows.labels)]
+        memory = state.memory.holding(state.memory.rows + spare[rank_in_class(spare.labels) == 0])
+        return super().unlearn(state.replace(memory=memory), rows, sample)
+
+    def forget(self, state: State, label: int) -> State:
+        return super().forget(_keeping(state, state.memory.rows.labels != label), label)
+
+    def merge(self, state: State, source: int, task: Task, sample: Sample) -> State:
+        state = _keeping(state, state.memory.rows.labels != source)
+        return super().merge(state, source, task, sample)
+
+
 def _without(
     classes: dict[int, Summary], features: np.ndarray, labels: np.ndarray
 ) -> dict[int, Summary]:
@@ -119,8 +148,7 @@ class Trained:
         return loop.learn(self.engine, state, dataclasses.replace(task, rows=rows))
 
     def unlearn(self, state: State, rows: Rows, sample: Sample) -> State:
-        gone = set(_keys(rows))
-        state = _keeping(state, np.array([k not in gone for k in _keys(state.memory.rows)], bool))
+        state = _unstored(state, rows)
         left = self._at_hand(state, sample, rows.labels)
         return with_class_means(self.engine, state, left) if len(left) else state
 
@@ -151,10 +179,9 @@ class Trained:
         """
         sample = sample[np.bincount(sample.rows.labels)[sample.rows.labels] > 1]
         features, labels = sample.features, sample.rows.labels
-        if len(labels):
-            _, index, counts = np.unique(labels, return_inverse=True, return_counts=True)
-            others = (class_means(features, labels) * counts[:, None])[index] - features
-            yield Fold(self.head(state), sample, (unit(features) * unit(others)).sum(axis=1))
+        _, index, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        others = (class_means(features, labels) * counts[:, None])[index] - features
+        yield Fold(self.head(state), sample, (unit(features) * unit(others)).sum(axis=1))
 
     def _at_hand(self, state: State, sample: Sample, labels: np.ndarray) -> Rows:
         rows = state.memory.rows + sample.rows
@@ -167,6 +194,11 @@ def _keys(rows: Rows) -> list[tuple[bytes, int]]:
 
 def _distinct(rows: Rows) -> Rows:
     return rows[np.array(list({key: row for row, key in enumerate(_keys(rows))}.values()), int)]
+
+
+def _unstored(state: State, rows: Rows) -> State:
+    gone = set(_keys(rows))
+    return _keeping(state, np.array([key not in gone for key in _keys(state.memory.rows)], bool))
 
 
 def _keeping(state: State, kept: np.ndarray) -> State:

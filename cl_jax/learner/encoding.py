@@ -15,7 +15,6 @@ from cl_jax.engine import Engine
 from cl_jax.errors import UserError
 from cl_jax.learner.snapshot import EncoderRecord, Header
 from cl_jax.method import Sizes
-from cl_jax.methods.analytic import Analytic
 from cl_jax.models import pretrained
 from cl_jax.readers import Record
 from cl_jax.rows import Rows
@@ -67,14 +66,15 @@ class Encoding:
         folder, self._relations = find(header.encoder, override), header.kind == "relation"
         method = configs.resolve({"method": header.method}).build_method()
         config = pretrained.load_config(folder, pooling="readout" if self._relations else "mean")
-        self.trains, self.length = not isinstance(method, Analytic), min(_WINDOW, config.positions)
+        self.length = min(_WINDOW, config.positions)
         model = pretrained.PretrainedBert(folder, config, window=self.length, packed=False)
         self.engine = Engine(model, method, Sizes(1, 1), Devices())
-        self._tokenizer = pretrained.load_tokenizer(folder)
+        self._tokenizer, self._prompt = pretrained.load_tokenizer(folder), method.prompt()
         self.no_rows = Rows.from_tokens([], 0, self.length)
         self.pretrained = jax.tree.map(
             np.array, self.engine.start(jax.random.key(0), self.no_rows).weights
         )
+        self.trains = bool(self.pretrained)
 
     def serves(self, header: Header) -> bool:
         own = self._header
@@ -93,8 +93,10 @@ class Encoding:
             for record, label in zip(records, labels or [0] * len(records), strict=True)
         ]
         if self._relations or self.trains:
-            return prompts.tokenize(examples, self._tokenizer, self.length)
-        return prompts.tokenize(examples, self._tokenizer, _TEXT_TOKENS, trim=True)
+            return prompts.tokenize(examples, self._tokenizer, self.length, self._prompt)
+        return prompts.tokenize(examples, self._tokenizer, _TEXT_TOKENS, self._prompt, trim=True)
 
     def names(self, names: dict[int, str]) -> Rows:
-        return prompts.tokenize_names(names, self._relations, self._tokenizer, self.length)
+        return prompts.tokenize_names(
+            names, self._relations, self._tokenizer, self.length, self._prompt
+        )

@@ -16,7 +16,7 @@ from cl_jax.learner.store import FORMAT, Store, Version
 from cl_jax.readers import ReadOptions, Record, Source
 from cl_jax.readers.records import check_label
 
-METHODS = ("analytic", "agckd", "finetune", "replay", "cumulative")
+METHODS = ("analytic", "agckd_plus", "agckd", "finetune", "replay", "cumulative")
 
 
 class Learner:

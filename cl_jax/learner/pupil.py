@@ -17,7 +17,6 @@ from cl_jax.learner.encoding import Encoding
 from cl_jax.learner.evidence import Judge
 from cl_jax.learner.snapshot import Sample, Snapshot, digest_array, fill, flatten
 from cl_jax.method import Sizes, State, Task
-from cl_jax.methods.analytic import Analytic
 from cl_jax.readers import Record
 from cl_jax.rows import Rows
 
@@ -34,10 +33,7 @@ class Pupil:
     def __init__(self, snapshot: Snapshot, encoding: Encoding) -> None:
         self.header, self.taught = snapshot.header.model_copy(deep=True), set(snapshot.taught)
         self._encoding, self._engine = encoding, encoding.engine
-        method = self._engine.method
-        self._editor: editing.Editor = editing.Trained(self._engine)
-        if isinstance(method, Analytic):
-            self._editor = editing.ClosedForm(self._engine, method)
+        self._editor = editing.editor(self._engine)
         self._load(snapshot.arrays)
 
     @property

@@ -103,6 +103,9 @@ class Analytic(Method):
         whitened = jnp.matmul(features - extra.center, extra.whitener, precision=exact)
         return prototypes.scores(whitened) * jnp.where(prototypes.valid, extra.gains, 1)
 
+    def centres(self, state: State) -> Any:
+        return state.extra.means
+
     def with_names(self, encoder: Encoder, state: State, names: Rows) -> State:
         features = np.array(state.extra.names)
         features[names.labels] = encoder.features(state, names)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -97,5 +98,5 @@ class Finetune(Method):
         return state.memory.rows + task.rows[typical]
 
 
-def _cross_entropy(features: jax.Array, labels: jax.Array, prototypes: Prototypes) -> jax.Array:
-    return losses.cross_entropy(prototypes.scores(features), labels)
+def _cross_entropy(features: jax.Array, labels: jax.Array, to: Prototypes, _: Any) -> jax.Array:
+    return losses.cross_entropy(to.scores(features), labels)

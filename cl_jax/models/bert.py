@@ -33,6 +33,8 @@ class BertConfig:
     Attributes:
       pooling: a row's feature is the vector at its read-out position, or the mean of its tokens.
       taps: if given, the feature is these end to end. On the last layer, only at `pooling`.
+      lower: how many layers lie in a stack of their own, below any tap. If they are frozen, the
+        backward pass ends above them.
       dtype: the dtype of the products. Weights, normalization and softmax stay float32.
     """
 
@@ -47,6 +49,7 @@ class BertConfig:
     dropout: float = 0.0
     pooling: Literal["readout", "mean"] = "readout"
     taps: tuple[Tap, ...] = ()
+    lower: int = 0
     dtype: Any = jnp.float32
 
 
@@ -111,9 +114,10 @@ def _gelu(x: jax.Array) -> jax.Array:
 class Bert(nn.Module):
     """Maps a packed batch to one feature for each row slot, `[P, R, D]`.
 
-    All layers but the last are stacked under `layers` and run by `scan`. The last, `last_layer`,
-    computes its query and FFN at the read-out positions only. Apply with
-    `mutable="kernel_inputs"` to get each query and FFN kernel's input, pooled like the feature.
+    All layers but the last are stacked under `lower_layers` and `layers`, and run by `scan`. The
+    last, `last_layer`, computes its query and FFN at the read-out positions only. Apply with
+    `mutable="kernel_inputs"` to get each query and FFN kernel's input above the lower layers,
+    pooled like the feature.
     """
 
     config: BertConfig
@@ -127,22 +131,27 @@ class Bert(nn.Module):
         x = nn.LayerNorm(config.epsilon, name="embedding_norm")(x)
         x = nn.Dropout(config.dropout, deterministic=not train)(x)
 
-        if config.layers > 1:
+        def stack(name: str, length: int, *recorded: str) -> nn.Module:
             # The backward pass redoes cheap elementwise work rather than stack and reread it.
             products_only = jax.checkpoint_policies.dots_saveable
-            stack = nn.scan(
+            return nn.scan(
                 nn.remat(_Layer, policy=products_only, prevent_cse=False),
-                variable_axes={"params": 0, "kernel_inputs": 0},
+                variable_axes=dict.fromkeys(("params", *recorded), 0),
                 split_rngs={"params": True, "dropout": True},
                 in_axes=nn.broadcast,
-                length=config.layers - 1,
-            )
-            x, tapped = stack(config, train, name="layers")(x, batch)
+                length=length,
+            )(config, train, name=name)
+
+        if config.lower:
+            x, _ = stack("lower_layers", config.lower)(x, batch)
+        if upper := config.layers - config.lower - 1:
+            x, tapped = stack("layers", upper, "kernel_inputs")(x, batch)
         readout_only = config.pooling == "readout"
         x, _ = _Layer(config, train, readout_only, name="last_layer")(x, batch)
         last = x if readout_only else _pool(config.pooling, x, batch)
         parts = [
-            length * unit(last if layer == config.layers else tapped[place][layer - 1])
+            length
+            * unit(last if layer == config.layers else tapped[place][layer - config.lower - 1])
             for place, layer, length in config.taps
         ]
         return jnp.concatenate(parts, axis=-1) if parts else last

@@ -139,6 +139,9 @@ class TransformerClassifier:
     def widened(self) -> "TransformerClassifier":
         return self
 
+    def halved(self) -> "TransformerClassifier":
+        return self
+
     def init(self, key: jax.Array, rows: Rows) -> Any:
         tokens = rows.tokens[:1]
         params = jax.jit(Transformer(self.config).init)(key, tokens, tokens > 0)["params"]

@@ -18,7 +18,7 @@ SETTINGS: dict[str, Overrides] = {
 }
 
 
-class Sweep:
+class Runs:
     """Adds --config, its overrides and --workdir to a parser, and loads each data set once."""
 
     def __init__(self, parser: argparse.ArgumentParser) -> None:
@@ -42,7 +42,7 @@ class Sweep:
         return self.arguments.workdir / (name or "default")
 
     def corpus(self, settings: configs.Settings) -> Corpus:
-        if (key := (settings.data, settings.encoder)) not in self._corpora:
+        if (key := (settings.data, settings.encoder, settings.prompt())) not in self._corpora:
             self._corpora[key] = load_corpus(settings)
         return self._corpora[key]
 

@@ -1,0 +1,111 @@
+"""ConPL: consistent prototype learning (Chen, Wu and Shi 2023)."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from cl_jax import losses
+from cl_jax.method import (
+    Encoder,
+    Method,
+    Phase,
+    Prompt,
+    Setup,
+    Sizes,
+    State,
+    Task,
+    with_class_means,
+    with_stored_means,
+    with_typical_rows,
+)
+from cl_jax.models.model import Model
+from cl_jax.prototypes import Prototypes
+
+_LARGEST_GRADIENT = 10.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Conpl(Method):
+    """Trains every weight, and pulls stored rows back to prototypes that stay fixed.
+
+    Its `State.extra`, the `old` of its losses, is true for the classes of earlier tasks.
+
+    Attributes:
+      epochs: of its three stages, or one number for them all.
+      threshold: the alpha of `P^sim` in AGCKD's Eq. 6.
+    """
+
+    learning_rate: PositiveFloat = 2e-5
+    batch_size: PositiveInt = 4
+    epochs: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] | NonNegativeInt = (1, 1, 3)
+    threshold: float = 0.1
+
+    def prompt(self) -> Prompt:
+        return Prompt("{head} [MASK] {tail} . {sentence}", marked=True, plain_names=True)
+
+    def setup(self, model: Model, sizes: Sizes) -> Setup:
+        clip = optax.clip_by_global_norm(_LARGEST_GRADIENT)
+        return Setup(
+            trainable=lambda params: True,
+            optimizer=optax.chain(clip, optax.adam(self.learning_rate)),
+            memory=sizes.classes,
+            extra=np.zeros(sizes.classes, bool),
+        )
+
+    def phases(self, model: Model, task: Task) -> Sequence[Phase]:
+        new, epochs = task.rows, np.broadcast_to(self.epochs, 3).tolist()
+        stage = functools.partial(Phase, batch_size=self.batch_size, fresh_optimizer=True)
+        from_stored_rows = functools.partial(with_stored_means, labels=new.labels)
+        return (
+            stage(
+                "stage 1",
+                rows=lambda state, rng: state.memory.rows + new,
+                loss=self.classification_loss,
+                epochs=epochs[0],
+                start=functools.partial(with_class_means, rows=new + task.names),
+            ),
+            stage(
+                "stage 2",
+                rows=lambda state, rng: state.memory.rows + new,
+                loss=self.consistency_loss,
+                epochs=epochs[1],
+                start=functools.partial(with_typical_rows, rows=new),
+                after_epoch=from_stored_rows,
+            ),
+            stage(
+                "stage 3",
+                rows=lambda state, rng: state.memory.rows,
+                loss=self.distribution_loss,
+                epochs=epochs[2],
+                after_epoch=from_stored_rows,
+            ),
+        )
+
+    def end_task(self, encoder: Encoder, state: State, task: Task) -> State:
+        return state.replace(extra=np.array(state.prototypes.valid))
+
+    def classification_loss(
+        self, features: jax.Array, labels: jax.Array, to: Prototypes, old: jax.Array
+    ) -> jax.Array:
+        return losses.general_loss(to.scores(features), labels, self.threshold)
+
+    def consistency_loss(
+        self, features: jax.Array, labels: jax.Array, to: Prototypes, old: jax.Array
+    ) -> jax.Array:
+        """Adds, for an old row, the squared error between its softmax and its prototype's."""
+        error = jnp.square(jax.nn.softmax(features) - jax.nn.softmax(to.vectors[labels])).mean(1)
+        return self.classification_loss(features, labels, to, old) + old[labels] * error
+
+    def distribution_loss(
+        self, features: jax.Array, labels: jax.Array, to: Prototypes, old: jax.Array
+    ) -> jax.Array:
+        """Adds the squared error between a row's and its prototype's cosines to all prototypes."""
+        own, wanted = (jnp.where(to.valid, to.scores(x), 0) for x in (features, to.vectors[labels]))
+        error = jnp.square(own - wanted).sum(axis=1) / to.valid.sum()
+        return self.consistency_loss(features, labels, to, old) + error
