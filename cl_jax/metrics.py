@@ -1,7 +1,6 @@
 """Scoring rules, forgetting, and the AGCKD paper's offset distances."""
 
 import collections
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -61,7 +60,11 @@ def offsets(before: Positions, after: Positions) -> dict[str, float]:
       the mean absolute value of `|p' - x'| - |p - x|`.
     """
     x, p, new_x, new_p = (unit(v.astype(np.float64)) for v in (*before[:2], *after[:2]))
-    labels, length = before.labels, functools.partial(np.linalg.norm, axis=1)
+    labels = before.labels
+
+    def length(vectors: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(vectors, axis=1)
+
     return {
         "aod": float(length(new_x - x).mean()),
         "prototype_aod": float(length(new_p - p)[np.unique(labels)].mean()),

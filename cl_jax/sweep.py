@@ -41,11 +41,12 @@ def plan(
     if "orders" in (overrides := dict(overrides or {})):
         raise UserError("A sweep takes its orders from --orders.")
     jobs: dict[Path, Job] = {}
+    counts = [{"data.shots": str(count)} for count in shots] or [{}]
     for order, name, count, method in itertools.product(
-        orders, config_names, shots or [None], methods or [""]
+        orders, config_names, counts, methods or [""]
     ):
-        own = {"orders": str(order)} | ({} if count is None else {"data.shots": str(count)})
-        settings = configs.load(name, overrides | own | _method_overrides(method))
+        own = {"orders": str(order)} | count | _method_overrides(method)
+        settings = configs.load(name, overrides | own)
         data = settings.data
         parts = [configs.stem(name), *["base100"] * (data.protocol == "base100")]
         parts += [f"{data.shots}shot"] if data.shots else []

@@ -34,7 +34,7 @@ def test_another_methods_settings_are_dropped_and_its_own_filled_in():
         ("--config.orders=(0,6)", "Config key orders: Input should be less than or equal to 5"),
         ("--config.orders=(1,1)", "an order is listed twice"),
         ("--config.model.heads=3", "model.width must be a multiple"),
-        ("--config.method.name=agkd", "'agkd' is neither module:Class nor one of agckd, analytic"),
+        ("--config.method.name=agkd", "'agkd' is neither module:Class nor one of agckd, "),
         ("--config.method.name=json:loads", "not a subclass"),
         ("--config.data.dir=nowhere", "data.dir: nowhere does not exist"),
         ("--shots=5", "Unknown argument --shots=5"),

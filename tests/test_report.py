@@ -128,10 +128,11 @@ def test_published_figures_keep_to_their_protocol(write, report):
         ("data", "sha256", "CFRLdata_10_100_10_5/test_0.txt"),
         ("encoder", "sha256", "model.safetensors"),
         ("config", "data", "holdout"),
+        ("config", "data", "shots"),
     ],
 )
 def test_other_data_or_another_encoder_gets_no_published_figures(write, report, path):
-    write("a", changes={path: 0.2})
+    write("a", changes={path: 3 if "shots" in path else 0.2})
     assert "published" not in report()
 
 

@@ -118,7 +118,9 @@ def _runs(files: Sequence[_File]) -> list[Run]:
 
 def _title(header: results.Results) -> str:
     data = header["config"]["data"]
-    words = [data["name"], *([data["protocol"]] if data["name"] in ("fewrel", "tacred") else [])]
+    folder = Path(data["dir"] or data["name"]).name
+    words = [data["name"] if folder == data["name"] else f"{data['name']} from {folder}"]
+    words += [data["protocol"]] if data["name"] in ("fewrel", "tacred") else []
     words += [f"{data['shots']}-shot"] if data["shots"] else []
     default = configs.Settings().data.model_dump()
     others = {key: value for key, value in data.items() if value != default[key]}

@@ -59,7 +59,7 @@ def offsets(comparison: Comparison) -> Figure:
     for (key, title), panel in zip(tables.OFFSETS.items(), axes, strict=True):
         for own, style in _styled(comparison):
             _curve(panel, own.columns("offsets", key), style)
-        panel.set(title=title, xlabel="during task")
+        panel.set(title=title, xlabel="during task", ylim=(0, None))
     return _with_legend(figure)
 
 
@@ -127,7 +127,7 @@ def _with_legend(figure: Figure) -> Figure:
         if alone := [line for label, line in own.items() if label not in shared]:
             panel.legend(handles=alone, fontsize="small", frameon=False)
     if shared:
-        columns = max(1, min(4, 110 // (max(map(len, shared)) + 6)))
+        columns = max(1, min(4, 110 // (max(len(str(label)) for label in shared) + 6)))
         lines = list(shared.values())
         figure.legend(handles=lines, loc="outside lower center", ncols=columns, frameon=False)
         figure.set_figheight(_HEIGHT + _LINE * -(-len(shared) // columns))

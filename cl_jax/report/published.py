@@ -5,7 +5,7 @@ from importlib import resources
 
 from cl_jax.report.comparison import Comparison
 
-_TASKS = 8
+_TASKS, _SHOTS = 8, 5
 
 
 def figures(comparison: Comparison, rule: str) -> dict[str, list[float | None]]:
@@ -17,7 +17,12 @@ def figures(comparison: Comparison, rule: str) -> dict[str, list[float | None]]:
         first["data"].get("sha256", {}).values()
     )
     encoders = {h for own in comparison.series for h in own.results["encoder"]["sha256"].values()}
-    if data["holdout"] or not same_files or known["encoder"] not in encoders:
+    if (
+        data["shots"] != _SHOTS
+        or data["holdout"]
+        or not same_files
+        or known["encoder"] not in encoders
+    ):
         return {}
     return {
         f"{row['method']} (published)": [None] * (_TASKS - len(values)) + values
