@@ -19,6 +19,7 @@ from cl_jax.errors import UserError
 BASELINES = ["frozen", "finetune", "cumulative", "conpl"]
 ABLATIONS = ["agckd,correction=False", "agckd,decomposition=False", "agckd,placement=gradient"]
 OTHER_SHOTS = {"fewrel": [2, 10], "tacred": [10]}
+FEWER_ROWS = {"eval.per_class": "5", "eval.final_per_class": "25"}
 
 
 def main() -> None:
@@ -31,9 +32,7 @@ def main() -> None:
 
     plan = functools.partial(sweep.plan, orders=arguments.orders)
     jobs = plan(workdir / "all_rows", arguments.data, ["agckd"], overrides=overrides)
-    sampled = functools.partial(
-        plan, workdir / "25_rows", overrides={"eval.final_per_class": "25"} | overrides
-    )
+    sampled = functools.partial(plan, workdir / "25_rows", overrides=FEWER_ROWS | overrides)
     if "fewrel" in arguments.data:
         jobs += sampled(["fewrel"], ["agckd", *ABLATIONS, *BASELINES])
     for name in arguments.data:

@@ -3,7 +3,7 @@
     python experiments/ibca_attention.py --output attention.png
 
 As in the paper, the row is one that IBCA gets right and the plain model gets wrong: the first
-such that, like its context, fills a third to two thirds of the length. It needs matplotlib.
+such that, like its context, fills a third to two thirds of the length.
 """
 
 import argparse

@@ -105,8 +105,8 @@ def test_doubtful_labels_get_a_warning(model):
 
 
 def test_forgetting_equals_never_having_learnt(model, new):
-    model.forget("topicb")
-    never = new("never", [row for row in text_rows(TOPICS[:4]) if row[1] != "topicb"])
+    model.forget("topicb", "topicd")
+    never = new("never", text_rows(["topica", "topicc"]))
     assert answers(model) == answers(never)
     for learner in (model, never):
         learner.learn(text_rows(TOPICS[4:6]))
@@ -209,7 +209,7 @@ def test_a_trained_method_takes_every_edit(encoder, tmp_path, method):
         (lambda m: m.learn(TEST, settings={"epochs": 2}), "analytic has no setting epochs"),
         (lambda m: m.relabel([("worda", "topica")]), "record 1: 'worda' was never taught"),
         (lambda m: m.forget("topica", "topicz"), "no class 'topicz'"),
-        (lambda m: m.forget(*TOPICS[:4]), "only class"),
+        (lambda m: m.forget(*TOPICS[:4]), "leave the model no class"),
         (lambda m: m.rename("topica", " "), "label is empty"),
         (lambda m: m.rollback(), "Version 1 is the first"),
         (lambda m: m.diff(TEST, before=7), "no version 7"),

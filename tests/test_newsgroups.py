@@ -6,7 +6,7 @@ import pytest
 
 from cl_jax import provenance
 from cl_jax.data import newsgroups
-from cl_jax.errors import UserError
+from cl_jax.errors import DataWarning, UserError
 from tests.helpers import TOPICS
 
 
@@ -45,14 +45,14 @@ def test_an_archive_and_a_folder_give_the_same_data(messages, tmp_path):
     assert all(text.startswith("From") for text, _ in texts(newsgroups.load(messages, None, False)))
 
 
-def test_empty_messages_are_counted_and_stay_in_the_test_set(messages, tmp_path, caplog):
+def test_empty_messages_are_counted_and_stay_in_the_test_set(messages, tmp_path):
     shutil.copytree(messages, tmp_path, dirs_exist_ok=True)
     for split in ("train", "test"):
         (tmp_path / f"20news-bydate-{split}/topica/99").write_bytes(b"From: \xe9\n\n> quoted\n")
-    benchmark = newsgroups.load(tmp_path, None, True)
+    with pytest.warns(DataWarning, match="the published split has"):
+        benchmark = newsgroups.load(tmp_path, None, True)
     assert benchmark.source["empty"] == {"train": 1, "test": 1}
     assert (len(benchmark.train), len(benchmark.test)) == (84, 49)
-    assert "the published split has" in caplog.text
 
 
 def test_words_only(messages, tmp_path):

@@ -9,7 +9,8 @@ import pytest
 from cl_jax import cli, results
 from cl_jax.report import comparison, tables
 
-FEWREL = results.read(Path(__file__).parents[1] / "experiments/results/fewrel_frozen")
+RESULTS = Path(__file__).parents[1] / "experiments/results"
+FEWREL = results.read(RESULTS / "relations/fewrel_5shot/frozen/order_0")
 
 
 @pytest.fixture

@@ -2,12 +2,10 @@
 
 import errno
 import itertools
-import json
 import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +13,6 @@ import pytest
 from cl_jax import Learner, UserError
 from cl_jax.learner.store import Store
 
-SAVED = Path(__file__).parent / "saved"
 # Saves a version in a child for each line of input, and kills it at that call on the file system.
 KILLER = """
 import os, signal, sys
@@ -139,11 +136,3 @@ def test_other_folders_are_left_alone(tmp_path):
     with pytest.raises(UserError, match="the label is empty"):
         Learner(tmp_path / "new").learn([("x", "")])
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.txt"]
-
-
-@pytest.mark.parametrize("name", ["text", "relation", "agckd"])
-def test_a_model_saved_in_format_1_answers_as_it_did(name):
-    expected = json.loads((SAVED / "answers.json").read_text())[name]
-    learner = Learner(SAVED / name, encoder=SAVED / "encoder")
-    for ours, theirs in zip(learner.predict(expected["rows"]), expected["answers"], strict=True):
-        assert ours == theirs | {"score": pytest.approx(theirs["score"], abs=1e-3)}

@@ -5,7 +5,7 @@ import json
 import sys
 from typing import Any
 
-from cl_jax.cli import common
+from cl_jax.cli import common, model_tables
 from cl_jax.errors import UserError
 
 
@@ -42,16 +42,12 @@ def _predict(arguments: argparse.Namespace) -> None:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from cl_jax.report import model_tables
-
     options = _options(arguments) | {"version": arguments.version}
     figures = common.learner(arguments).evaluate(arguments.file, **options)
     print(json.dumps(figures) if arguments.json else model_tables.evaluation(figures))
 
 
 def _diff(arguments: argparse.Namespace) -> int:
-    from cl_jax.report import model_tables
-
     limit = arguments.max_drop
     if limit is not None and not limit >= 0:
         raise UserError(f"--max-drop must be at least 0, not {limit}.")

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from cl_jax.cli import common
+from cl_jax.cli import common, model_tables
 from cl_jax.errors import UserError
 
 
@@ -70,13 +70,9 @@ def _prune(arguments: argparse.Namespace) -> None:
 
 
 def _info(arguments: argparse.Namespace) -> None:
-    from cl_jax.report import model_tables
-
     info = common.learner(arguments).info(arguments.version)
     print(json.dumps(info, indent=1) if arguments.json else model_tables.info(info))
 
 
 def _show(arguments: argparse.Namespace, outcome: dict[str, Any]) -> None:
-    from cl_jax.report import model_tables
-
     print(model_tables.outcome(arguments.model, outcome))

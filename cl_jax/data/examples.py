@@ -8,8 +8,7 @@ import numpy as np
 
 from cl_jax.errors import UserError
 from cl_jax.memory import rank_in_class
-
-Span = tuple[int, int]
+from cl_jax.readers.entities import Span
 
 
 @dataclasses.dataclass(frozen=True)

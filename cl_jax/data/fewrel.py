@@ -9,8 +9,8 @@ _URL = (
     "9d94a9ddc9de6300deec1d5bd434cda0a7a3f1eb/data/fewrel"
 )
 _SHA256 = {
-    "relation_name.txt": ("e2bf1364fdfe927045457c4627eaec64bf7cf8a5d7bdd145491dd3b101a99fd0"),
-    "rel_index.npy": ("bf877a1b803646492899cf49abb456f7490ce38c92bdda46a341d0a6fcc563b8"),
+    "relation_name.txt": "e2bf1364fdfe927045457c4627eaec64bf7cf8a5d7bdd145491dd3b101a99fd0",
+    "rel_index.npy": "bf877a1b803646492899cf49abb456f7490ce38c92bdda46a341d0a6fcc563b8",
     "CFRLdata_10_100_10_2/rel_cluster_label_0.npy": (
         "c151437627b53ee383113a6c11f3a0934e35a249f721d0dc9d494066a9d368aa"
     ),

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import logging
 import math
 import re
 import tarfile
@@ -17,7 +16,7 @@ import tensorflow_datasets as tfds
 
 from cl_jax.data import sources
 from cl_jax.data.examples import Benchmark, Example
-from cl_jax.errors import UserError
+from cl_jax.errors import UserError, warn
 from cl_jax.memory import rank_in_class
 
 _ARCHIVE = "20news-bydate.tar.gz"
@@ -140,9 +139,7 @@ def load(
     splits = {split: [example(split, record) for record in records[split]] for split in _COUNTS}
     counts = {split: len(examples) for split, examples in splits.items()}
     if counts != _COUNTS:
-        logging.getLogger(__name__).warning(
-            "%s has %s messages, but the published split has %s.", builder.source, counts, _COUNTS
-        )
+        warn(f"{builder.source} has {counts} messages, but the published split has {_COUNTS}.")
     train = shortened([example for example in splits["train"] if example.text])
     ranks = rank_in_class(np.array([example.label for example in train], int))
     size = max(2, math.ceil(len(names) / 10))

@@ -10,10 +10,10 @@ import tensorflow_datasets as tfds
 
 from cl_jax import provenance
 from cl_jax.data import sources
-from cl_jax.data.examples import Benchmark, Example, Span
+from cl_jax.data.examples import Benchmark, Example
 from cl_jax.errors import UserError
 from cl_jax.memory import rank_in_class
-from cl_jax.readers.entities import unescape
+from cl_jax.readers.entities import Span, unescape
 
 # Each digit is a task id.
 _ORDERS = {

@@ -37,7 +37,7 @@ class Editor(Protocol):
     def unlearn(self, state: State, rows: Rows, sample: Sample) -> State:
         """Takes out taught rows. Each of their classes keeps at least one other."""
 
-    def forget(self, state: State, label: int) -> State: ...
+    def forget(self, state: State, labels: list[int]) -> State: ...
 
     def rename(self, state: State, name: Rows) -> State: ...
 
@@ -70,10 +70,9 @@ class ClosedForm:
         classes = _without(state.extra.summaries(), self.engine.features(state, rows), rows.labels)
         return self.method.holding(state, classes)
 
-    def forget(self, state: State, label: int) -> State:
+    def forget(self, state: State, labels: list[int]) -> State:
         classes = state.extra.summaries()
-        del classes[label]
-        return self.method.holding(state, classes)
+        return self.method.holding(state, {c: classes[c] for c in classes if c not in labels})
 
     def rename(self, state: State, name: Rows) -> State:
         state = self.method.with_names(self.engine, state, name)
@@ -118,12 +117,11 @@ class Adapting(ClosedForm):
         memory = state.memory.holding(state.memory.rows + spare[rank_in_class(spare.labels) == 0])
         return super().unlearn(state.replace(memory=memory), rows, sample)
 
-    def forget(self, state: State, label: int) -> State:
-        return super().forget(_keeping(state, state.memory.rows.labels != label), label)
+    def forget(self, state: State, labels: list[int]) -> State:
+        return super().forget(_without_stored(state, labels), labels)
 
     def merge(self, state: State, source: int, task: Task, sample: Sample) -> State:
-        state = _keeping(state, state.memory.rows.labels != source)
-        return super().merge(state, source, task, sample)
+        return super().merge(_without_stored(state, [source]), source, task, sample)
 
 
 def _without(
@@ -143,7 +141,7 @@ class Trained:
         """A class that gets more rows is learnt again, from those and the ones still at hand."""
         again = np.unique(task.rows.labels)
         rows = _distinct(task.rows + self._at_hand(state, sample, again))
-        state = _keeping(state, ~np.isin(state.memory.rows.labels, again))
+        state = _without_stored(state, again)
         state = self.engine.reset_optimizers(state, ("weights", "prototypes"))  # Never saved.
         return loop.learn(self.engine, state, dataclasses.replace(task, rows=rows))
 
@@ -152,11 +150,10 @@ class Trained:
         left = self._at_hand(state, sample, rows.labels)
         return with_class_means(self.engine, state, left) if len(left) else state
 
-    def forget(self, state: State, label: int) -> State:
+    def forget(self, state: State, labels: list[int]) -> State:
         vectors, valid = np.array(state.prototypes.vectors), np.array(state.prototypes.valid)
-        vectors[label], valid[label] = 0, False
-        state = state.replace(prototypes=Prototypes(vectors, valid))
-        return _keeping(state, state.memory.rows.labels != label)
+        vectors[labels], valid[labels] = 0, False
+        return _without_stored(state.replace(prototypes=Prototypes(vectors, valid)), labels)
 
     def rename(self, state: State, name: Rows) -> State:
         return state
@@ -165,7 +162,8 @@ class Trained:
         target = task.names.labels[0]
         rows = self._at_hand(state, sample, np.array([source, target]))
         rows = dataclasses.replace(rows, labels=np.full_like(rows.labels, target))
-        return self.learn(self.forget(state, source), dataclasses.replace(task, rows=rows), sample)
+        state = self.forget(state, [source])
+        return self.learn(state, dataclasses.replace(task, rows=rows), sample)
 
     def head(self, state: State) -> Head:
         vectors, valid = np.asarray(state.prototypes.vectors), np.asarray(state.prototypes.valid)
@@ -199,6 +197,10 @@ def _distinct(rows: Rows) -> Rows:
 def _unstored(state: State, rows: Rows) -> State:
     gone = set(_keys(rows))
     return _keeping(state, np.array([key not in gone for key in _keys(state.memory.rows)], bool))
+
+
+def _without_stored(state: State, labels: list[int] | np.ndarray) -> State:
+    return _keeping(state, ~np.isin(state.memory.rows.labels, labels))
 
 
 def _keeping(state: State, kept: np.ndarray) -> State:

@@ -92,8 +92,7 @@ class Learner:
         """Removes classes. Earlier versions hold them until they are pruned."""
         names = list(dict.fromkeys(map(_label, (label, *more))))
         with self._editing() as pupil:
-            for name in names:
-                pupil.forget(name)
+            pupil.forget(names)
             return self._save(pupil, f"forget {', '.join(map(repr, names))}")
 
     def rollback(self, version: int | None = None) -> dict[str, Any]:

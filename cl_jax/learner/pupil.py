@@ -119,14 +119,15 @@ class Pupil:
         self._state = self._editor.merge(self._state, source, task, self._sample)
         self.header.labels[source] = None
 
-    def forget(self, name: str) -> None:
-        label = self._id(name)
-        if len(self.ids) == 1:
-            raise UserError(f"{name!r} is the model's only class. Delete the model instead.")
-        self._state = self._editor.forget(self._state, label)
-        self.taught = {row for row in self.taught if row[1] != label}
-        self._sample = self._sample[self._sample.rows.labels != label]
-        self.header.labels[label] = None
+    def forget(self, names: Sequence[str]) -> None:
+        labels = [self._id(name) for name in names]
+        if len(labels) == len(self.ids):
+            raise UserError("That would leave the model no class. Delete the model instead.")
+        self._state = self._editor.forget(self._state, labels)
+        self.taught = {row for row in self.taught if row[1] not in labels}
+        self._sample = self._sample[~np.isin(self._sample.rows.labels, labels)]
+        for label in labels:
+            self.header.labels[label] = None
 
     def _can_fit(self) -> bool:
         """A class of one row has none to hold out, and a few rows cannot speak for the rest."""
@@ -162,7 +163,7 @@ class Pupil:
         left = {label for _, label in self.taught}
         for name in [name for name, label in self.ids.items() if label not in left]:
             warn(f"{name!r} has no rows left, and is no longer a class.")
-            self.forget(name)
+            self.forget([name])
         rows = self._encoding.rows(records, labels)
         rows = rows[np.isin(rows.labels, list(left))]
         self._state = self._editor.unlearn(self._state, rows, self._sample)

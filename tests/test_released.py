@@ -1,0 +1,88 @@
+"""What a release promises: its names keep working, and what it stored keeps opening."""
+
+import argparse
+import dataclasses
+import importlib
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from cl_jax import Learner, cli, configs, methods, results
+from tests.helpers import arguments
+
+SAVED = Path(__file__).parent / "saved"
+MODULES = ("cl_jax", "cl_jax.method", "cl_jax.models.ibca", "cl_jax.steps", "cl_jax.transforms")
+# The rest of these classes is for the loop. Flax writes the rest of a module.
+PARTLY_PUBLIC = {
+    "Model": ["width", "head", "stacked", "widened", "halved"],
+    "Rows": ["labels"],
+    "IBCA": ["__call__"],
+}
+
+
+def signature(name, function):
+    parameters = inspect.signature(function).parameters.values() if callable(function) else ()
+    own = [p for p in parameters if p.name not in ("self", "parent")]
+    yield name
+    for place, p in enumerate(own):
+        yield f"{name} {p.name}" + (f" at {place}" if p.kind == p.POSITIONAL_OR_KEYWORD else "")
+
+
+def python_names():
+    yield "cl_jax.configs.default_config"
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            found, whole = getattr(module, name), f"{module.__name__}.{name}"
+            built_by_users = name not in ("Model", "Rows", "Encoder", "UserError", "DataWarning")
+            yield from signature(whole, found if built_by_users else None)
+            members = vars(found) if inspect.isclass(found) else {}
+            own = [m for m in members if m[0] != "_" and inspect.isroutine(getattr(found, m))]
+            for member in PARTLY_PUBLIC.get(name, own):
+                yield from signature(f"{whole}.{member}", getattr(found, member, None))
+
+
+def flags():
+    commands = argparse.ArgumentParser().add_subparsers()
+    for module in cli.COMMANDS:
+        module.add_commands(commands)
+    for name, parser in commands.choices.items():
+        yield from (f"cl-jax {name} {flag}" for a in parser._actions for flag in a.option_strings)
+
+
+def config_keys():
+    keys = results.flatten(configs.resolve({"model": {}}).model_dump())
+    yield from (f"config.{key}" for key in keys if not key.startswith("method."))
+    for name, method in methods.PACKAGED.items():
+        yield f"config.method.name={name}"
+        yield from (f"config.method.name={name} {f.name}" for f in dataclasses.fields(method))
+
+
+def public_names():
+    return {*python_names(), *flags(), *config_keys()}
+
+
+def test_the_public_names_are_the_listed_ones():
+    listed = set((SAVED / "public.txt").read_text().splitlines())
+    assert not listed - public_names(), "A released name is gone."
+    assert not public_names() - listed, "Add a new name to public.txt, if it is meant to last."
+
+
+@pytest.mark.parametrize("name", ["text", "relation", "agckd", "agckd_plus"])
+def test_a_model_saved_in_format_1_answers_as_it_did(name):
+    expected = json.loads((SAVED / "answers.json").read_text())[name]
+    learner = Learner(SAVED / name, encoder=SAVED / "encoder")
+    for ours, theirs in zip(learner.predict(expected["rows"]), expected["answers"], strict=True):
+        assert ours == theirs | {"score": pytest.approx(theirs["score"], abs=1e-3)}
+
+
+def test_a_run_stopped_in_format_1_ends_as_it_did(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(SAVED, tmp_path / "saved"))
+    changes = {"encoder.name": "encoder", "encoder.max_length": 24, "method.learning_rate": 1e-2}
+    assert cli.main(arguments("demo.py", changes, "run")) == 0
+    (ours,), (theirs,) = (results.read(Path(p))["runs"] for p in ("run", "finished.json"))
+    assert ours["offsets"]["aod"][:-1] == theirs["offsets"]["aod"][:-1]
+    for key in ("aod", "rod"):
+        assert ours["offsets"][key][-1] == pytest.approx(theirs["offsets"][key][-1], rel=1e-2)
