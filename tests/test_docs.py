@@ -1,5 +1,6 @@
 import dataclasses
 import re
+import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -52,6 +53,14 @@ def test_every_published_result_opens():
     folder = DOCS.parent / "experiments/results"
     reported = [run for own in comparison.load([folder]) for s in own.series for run in s.runs]
     assert len(reported) == len(results.find([folder])) > 0
+
+
+def test_the_tables_are_those_of_the_committed_results():
+    script = runpy.run_path(str(DOCS.parent / "experiments/results_page.py"))
+    for page in script["PAGES"]:
+        text = page.read_text("utf-8")
+        assert "<!-- end -->" in text
+        assert script["filled"](page) == text, "Run experiments/results_page.py."
 
 
 def test_every_config_key_is_documented():
