@@ -10,7 +10,9 @@ import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from cl_jax.report import comparison, formats, plots, published
+from matplotlib.figure import Figure
+
+from cl_jax.report import comparison, formats, published
 from cl_jax.report.comparison import Comparison, Series
 from cl_jax.report.tables import Cell, Table
 
@@ -110,11 +112,28 @@ def filled(page: Path) -> str:
     return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", block, page.read_text("utf-8"), flags=re.S)
 
 
+def plot() -> Figure:
+    """Final accuracy under `base100`, the one point at which all methods share their test rows."""
+    figure = Figure(figsize=(9, 2.7), layout="constrained")
+    shown = [own for own in load(*ALL_ROWS) if "base100" in own.title]
+    for panel, own in zip(figure.subplots(1, len(shown)), shown, strict=True):
+        points = [(value, 0.0, method, "0.55") for method, _, value in published_finals(own)]
+        for series in own.series:
+            mean, error = statistics.fmean(series.finals(RULES[0])), series.sampling_error(RULES[0])
+            points.append((mean, error or 0.0, name(series).strip("`"), "C0"))
+        for value, error, label, color in sorted(points):
+            panel.errorbar(value, label, xerr=error or None, fmt="o", color=color)
+        panel.set(title=own.title, xlabel="final accuracy (%), all_seen, with its sampling error")
+        panel.margins(y=0.12)
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(color="0.92")
+    return figure
+
+
 def main() -> None:
     for page in PAGES:
         page.write_text(filled(page), "utf-8")
-    (own,) = load("relations/fewrel_base100_5shot")
-    plots.accuracy_curves(own).savefig(ROOT / "docs/accuracy.png", dpi=90)
+    plot().savefig(ROOT / "docs/accuracy.png", dpi=100)
 
 
 if __name__ == "__main__":
