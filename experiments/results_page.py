@@ -123,7 +123,7 @@ def plot() -> Figure:
             points.append((mean, error or 0.0, name(series).strip("`"), "C0"))
         for value, error, label, color in sorted(points):
             panel.errorbar(value, label, xerr=error or None, fmt="o", color=color)
-        panel.set(title=own.title, xlabel="final accuracy (%), all_seen, with its sampling error")
+        panel.set(title=own.title, xlabel="final accuracy (%) by all_seen")
         panel.margins(y=0.12)
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(color="0.92")
