@@ -14,6 +14,8 @@ from safetensors.numpy import save_file
 from cl_jax import runtime
 from tests.helpers import FILLER, TOPICS, write_newsgroups, write_relations
 
+# Tiny models spend their time compiling, mostly in LLVM's optimizer. XLA's own passes still run.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None)
 hypothesis.settings.load_profile("quick")
 

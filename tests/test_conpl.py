@@ -10,7 +10,8 @@ from tests.helpers import build, start, to_host
 
 
 def test_the_stages_train_every_weight_and_leave_old_prototypes_fixed(fewrel, tmp_path):
-    built = build("fewrel.py", fewrel | {"method.name": "conpl"})
+    # With two rows a step, every batch has the same length, so each loss compiles once.
+    built = build("fewrel.py", fewrel | {"method.name": "conpl", "method.batch_size": "2"})
     engine = built.engine
     stream, state = start(built, tmp_path)
     task = stream.task(0)
@@ -25,8 +26,8 @@ def test_the_stages_train_every_weight_and_leave_old_prototypes_fixed(fewrel, tm
     state = loop.learn(engine, state, stream.task(1))
     assert not engine._frozen
     assert all(jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), weights, state.weights)))
-    # Adam starts anew in stage three: three epochs of one batch of four stored rows.
-    assert optax.tree.get(state.optimizers["weights"], "count") == 3
+    # Adam starts anew in stage three: three epochs of two batches of stored rows.
+    assert optax.tree.get(state.optimizers["weights"], "count") == 6
     stored, vectors = state.memory.rows, np.asarray(state.prototypes.vectors)
     assert sorted(stored.labels) == np.flatnonzero(state.extra).tolist()
     np.testing.assert_array_equal(vectors[stream.tasks[0]], old[stream.tasks[0]])
