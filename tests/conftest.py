@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from cl_jax import runtime
-from tests.helpers import FILLER, TOPICS, write_newsgroups, write_relations
+from tests.helpers import FILLER, TOPICS, stop, write_newsgroups, write_relations
 
 # Tiny models spend their time compiling, mostly in LLVM's optimizer. XLA's own passes still run.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -50,8 +50,7 @@ def serve(tmp_path, monkeypatch):
 
     yield serve
     for server in servers:
-        server.shutdown()
-        server.server_close()
+        stop(server)
 
 
 @pytest.fixture(scope="session")

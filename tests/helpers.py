@@ -48,6 +48,11 @@ def write_newsgroups(folder):
     return folder
 
 
+def stop(server):
+    server.shutdown()
+    server.server_close()
+
+
 def random_rows(lengths, max_length=32, vocabulary=40):
     rng = np.random.default_rng(0)
     tokens = [rng.integers(1, vocabulary, length) for length in lengths]

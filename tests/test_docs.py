@@ -15,18 +15,21 @@ from tests.helpers import arguments
 DOCS = Path(__file__).parents[1] / "docs"
 
 
+def example(page):
+    (code,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+    return code
+
+
 @pytest.mark.parametrize("page", ["transforms.md", "ibca.md"])
 def test_the_example_runs_and_its_assertions_hold(page):
-    (code,) = re.findall(
-        r"```python\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL
-    )
+    code = example(page)
     assert "assert " in code
     exec(code, {"__name__": __name__})
 
 
 def test_the_learner_example_runs_on_the_shipped_files(encoder, tmp_path, monkeypatch):
     """On a random encoder, so the answer is checked only for its form."""
-    (code,) = re.findall(r"```python\n(.*?)assert", (DOCS / "learner.md").read_text(), re.DOTALL)
+    code = example("learner.md").partition("assert")[0]
     shutil.copytree(DOCS.parent / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(encoding.DEFAULT_ENCODERS, "text", str(encoder))
@@ -37,7 +40,7 @@ def test_the_learner_example_runs_on_the_shipped_files(encoder, tmp_path, monkey
 
 
 def test_the_outside_method_learns_and_is_reported(fewrel, tmp_path, monkeypatch, capsys):
-    (code,) = re.findall(r"```python\n(.*?)```", (DOCS / "methods.md").read_text(), re.DOTALL)
+    code = example("methods.md")
     assert code.count("\n") < 50
     (tmp_path / "sharp.py").write_text(code)
     monkeypatch.chdir(tmp_path)

@@ -7,7 +7,7 @@ from cl_jax import provenance
 from cl_jax.data import fewrel, sources
 from cl_jax.data.relations import split_files
 from cl_jax.errors import UserError
-from tests.helpers import SPLIT, TOPICS
+from tests.helpers import SPLIT, TOPICS, stop
 
 
 def counts(benchmark):
@@ -80,11 +80,6 @@ def server(relations, serve, monkeypatch):
     monkeypatch.setattr(fewrel, "_URL", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setattr(fewrel, "_SHA256", hashes)
     return server
-
-
-def stop(server):
-    server.shutdown()
-    server.server_close()
 
 
 def test_a_download_is_kept(server):

@@ -16,6 +16,7 @@ ORDER = """
     cli __main__
 """.split()  # noqa: SIM905
 SOURCES = [p for p in sorted((ROOT / "cl_jax").rglob("*.py")) if p != ROOT / "cl_jax/__init__.py"]
+PROVIDERS = metadata.packages_distributions()
 
 
 def imports(path):
@@ -54,6 +55,3 @@ def test_each_imported_library_is_declared(library):
     providers = {name.lower().replace("_", "-") for name in PROVIDERS[library]}
     assert providers & declared
     assert library not in ("torch", "tensorflow")
-
-
-PROVIDERS = metadata.packages_distributions()

@@ -51,11 +51,8 @@ def test_it_learns_and_abstains_on_what_it_was_not_taught(model):
     assert figures["accuracy_on_taught"] >= 75 and figures["untaught_rows"] == 8
     assert sum(figures["classes"][label]["abstained"] for label in TOPICS[4:6]) >= 5
     always = model.evaluate(TEST, abstain=False)
-    assert (always["abstained"], always["accuracy_on_taught"], always["accuracy"]) == (
-        0,
-        100,
-        66.67,
-    )
+    assert always["abstained"] == 0
+    assert (always["accuracy_on_taught"], always["accuracy"]) == (100, 66.67)
     assert not any(answer["label"] for answer in model.predict(TEST[-4:], threshold=1))
 
 
@@ -190,10 +187,8 @@ def test_a_trained_method_takes_every_edit(encoder, tmp_path, method):
     model.rename("topicc", "topicd")
     model.forget("topica")
     assert model.info()["classes"] == {"topicb": 6, "topicd": 12}
-    assert {answer["label"] for answer in model.predict(TEST, abstain=False)} == {
-        "topicb",
-        "topicd",
-    }
+    given = {answer["label"] for answer in model.predict(TEST, abstain=False)}
+    assert given == {"topicb", "topicd"}
     weights = "state.weights.last_layer.query.kernel"
     first, last = (model._snapshot(number).arrays[weights] for number in (1, None))
     assert np.abs(first - last).max() > 1e-5

@@ -75,9 +75,8 @@ def test_an_archive_cannot_reach_outside(messages, tmp_path):
     (secret := tmp_path / "secret").write_text("\n\nsecret")
     link = tarfile.TarInfo("20news-bydate-train/topica/99")
     link.type, link.linkname = tarfile.SYMTYPE, str(secret)
-    assert (
-        len(newsgroups.load(archive_of(messages, tmp_path / "b.tgz", link), None, True).train) == 84
-    )
+    linked = archive_of(messages, tmp_path / "b.tgz", link)
+    assert len(newsgroups.load(linked, None, True).train) == 84
 
 
 def test_a_damaged_or_wrong_source_is_named(messages, tmp_path):

@@ -173,10 +173,8 @@ def test_a_folder_for_each_class(tmp_path):
 
 def test_bare_quotes_in_a_tab_separated_file_swallow_no_row(tmp_path):
     rows = [('"Hi" she said', "a"), ('"never closed', "b"), ("between", "c"), ('6 feet 2"', "d")]
-    assert (
-        texts(saved(tmp_path, "".join(f"{t}\t{c}\n" for t, c in [("text", "label"), *rows])))
-        == rows
-    )
+    content = "".join(f"{text}\t{label}\n" for text, label in [("text", "label"), *rows])
+    assert texts(saved(tmp_path, content)) == rows
 
 
 def test_flags_name_other_columns(tmp_path):

@@ -96,10 +96,8 @@ def test_an_unfinished_or_repeated_order_is_not_averaged_in(write, report, tmp_p
     write("b", 60)
     write("c", 90, order=1, tasks=3)
     found = figures(report, column="3")
-    assert (found["frozen"], found["frozen (order 1, unfinished)"]) == (
-        ("60.00", ""),
-        ("90.00", ""),
-    )
+    assert found["frozen"] == ("60.00", "")
+    assert found["frozen (order 1, unfinished)"] == ("90.00", "")
     cli.main(["report", str(tmp_path)])
     assert "counted once" in capsys.readouterr().err
 

@@ -45,9 +45,8 @@ def test_a_sweep_estimates_runs_and_then_skips_what_is_done(run, tmp_path):
     output = run(*words, "1")
     assert "2 of 4 runs are done" in output and "±" in output
     assert first.stat().st_mtime_ns == written
-    assert [results.read(path)["runs"][0]["complete"] for path in results.find([tmp_path])] == [
-        1
-    ] * 4
+    complete = [results.read(path)["runs"][0]["complete"] for path in results.find([tmp_path])]
+    assert complete == [True] * 4
     assert results.read(first)["runs"][0]["offsets"]["rod"] == [None, *[0] * 7]  # It is frozen.
     assert not list(tmp_path.rglob("checkpoints"))
     assert "config.seed=0" in run(*words, "--config.seed=1", status=2)
