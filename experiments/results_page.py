@@ -57,7 +57,7 @@ def headline() -> Table:
         rule = "all_seen" if "base100" in own.title else "candidates"
         rivals = [r for r in published_finals(own) if r[1] == rule and "Joint" not in r[0]]
         best, _, figure = max(rivals, key=lambda rival: rival[2])
-        finals = {series.results["config"]["method"]["name"]: series for series in own.series}
+        finals = {name(series).strip("`"): series for series in own.series}
         ours = [finals[m].finals(rule) if m in finals else "" for m in HEADLINE_METHODS]
         rows.append([own.title, f"`{rule}`", *ours, f"{figure:.2f} ({best.split()[0]})"])
     methods = [f"`{method}`" for method in HEADLINE_METHODS]

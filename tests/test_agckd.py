@@ -115,3 +115,15 @@ def test_without_correction_or_decomposition(fewrel, tmp_path):
     stored = state.memory.rows
     vectors = np.asarray(state.prototypes.vectors)[stored.labels]
     np.testing.assert_allclose(vectors, engine.features(state, stored), atol=1e-5)
+
+
+def test_class_means_become_the_new_prototypes_and_leave_the_old(fewrel, tmp_path):
+    built = build("fewrel.py", fewrel | {"method.class_means": "1", "method.epochs": "(1, 0, 0)"})
+    stream, state = start(built, tmp_path)
+    expected = {}
+    for task in map(stream.task, range(2)):
+        state = loop.learn(built.engine, state, task)
+        features, labels = built.engine.features(state, task.rows), task.rows.labels
+        expected |= {label: features[labels == label].mean(axis=0) for label in labels}
+    vectors = np.asarray(state.prototypes.vectors)[list(expected)]
+    np.testing.assert_allclose(vectors, list(expected.values()), atol=1e-5)
