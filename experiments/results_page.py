@@ -25,7 +25,7 @@ HEADLINE_METHODS = "agckd_plus", "analytic", "agckd"
 
 def load(*folders: str) -> list[Comparison]:
     found = comparison.load([ROOT / "experiments/results" / folder for folder in folders])
-    return sorted(found, key=lambda own: own.title)
+    return sorted(found, key=lambda own: re.sub(r"\d+", lambda n: n[0].zfill(4), own.title))
 
 
 def name(series: Series) -> str:
