@@ -75,8 +75,8 @@ def all_rows() -> Table:
     return Table("", ["Data, protocol", "Method", "Orders", *(f"`{r}`" for r in RULES)], rows)
 
 
-def ablation() -> Table:
-    (own,) = load("relations_dev")
+def tuning(folder: str) -> Table:
+    (own,) = load(folder)
     ranked = sorted(own.series, key=lambda series: -series.finals("all_seen")[0])
     rows = [[name(s), *(with_error(s, r) for r in RULES), offset(s, "aod")] for s in ranked]
     return Table("", ["Method", *(f"`{r}`" for r in RULES), "AOD"], rows)
@@ -95,7 +95,11 @@ def sampled() -> Table:
 
 
 TABLES: dict[str, Callable[[], Table]] = {
-    make.__name__: make for make in (headline, all_rows, ablation, sampled)
+    "headline": headline,
+    "all_rows": all_rows,
+    "ablation": lambda: tuning("relations_dev"),
+    "class_means": lambda: tuning("agckd_dev"),
+    "sampled": sampled,
 }
 
 
