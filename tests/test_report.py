@@ -2,6 +2,7 @@ import copy
 import csv
 import html.parser
 import io
+import shutil
 from pathlib import Path
 
 import pytest
@@ -147,6 +148,15 @@ def test_a_confused_pair_is_shown_only_if_every_run_counted_it(write, tmp_path):
     write("b", order=1, confused=[[0, 1, 5]])
     (own,) = comparison.load([tmp_path])
     assert tables.confused(own.series[0]).rows == [["<b>a</b>", "b", [9, 5]]]
+
+
+def test_a_file_without_class_names_may_lead_a_series(write, tmp_path):
+    shutil.copytree(RESULTS / "relations/fewrel_5shot/frozen/order_0", tmp_path / "a")
+    assert "classes" not in results.read(tmp_path / "a")
+    write("b", order=1)
+    (own,) = comparison.load([tmp_path])
+    (series,) = own.series
+    assert tables.confused(series).rows == [["<b>a</b>", "b", [9]]]
 
 
 def test_markdown_and_latex(write, report):

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -88,7 +89,8 @@ def _grouped(files: Iterable[_File], counts: Callable[[str], bool]) -> list[list
 
 def _comparison(title: str, files: Sequence[_File]) -> Comparison:
     groups = _grouped(files, lambda key: True)
-    headers = [group[0][1] for group in groups]
+    # A file may lack a key that others of its series have, such as the class names.
+    headers = [dict(ChainMap(*(own for _, own in group))) for group in groups]
     changes = [_changes(header["config"]) for header in headers]
     shared = {k: v for k, v in changes[0].items() if all((k, v) in c.items() for c in changes)}
     names = [
