@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from cl_jax.errors import DataWarning, UserError
+from cl_jax._util.errors import DataWarning, UserError
 
 if TYPE_CHECKING:
     from cl_jax.learner import Learner
@@ -14,6 +14,6 @@ __all__ = ["DataWarning", "Learner", "UserError"]
 def __getattr__(name: str) -> Any:
     if name != "Learner":
         raise AttributeError(f"module 'cl_jax' has no attribute {name!r}")
-    from cl_jax.learner import Learner  # Late, so that `cl_jax.transforms` imports nothing more.
+    from cl_jax.learner import Learner
 
     return Learner

@@ -1,11 +1,12 @@
 """A loss and an optimizer, joined into a pure training step."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
+
+from cl_jax.core.arrays import PyTree
 
 __all__ = ["train_step"]
 
@@ -14,7 +15,7 @@ def train_step(
     loss: Callable[..., tuple[jax.Array, jax.Array]],
     optimizer: optax.GradientTransformation,
     axis_name: str | None = None,
-) -> Callable[..., tuple[Any, optax.OptState, jax.Array]]:
+) -> Callable[..., tuple[PyTree, optax.OptState, jax.Array]]:
     """Returns `step(params, opt_state, *args) -> (params, opt_state, loss)`, for you to compile.
 
     Args:
@@ -34,10 +35,10 @@ def train_step(
       (0.5, 1.0)
     """
 
-    def total(tree: Any) -> Any:
+    def total(tree: PyTree) -> PyTree:
         return tree if axis_name is None else jax.lax.psum(tree, axis_name)
 
-    def share(params: Any, *args: Any) -> jax.Array:
+    def share(params: PyTree, *args: PyTree) -> jax.Array:
         losses, weights = loss(params, *args)
         weights = weights.astype(losses.dtype)
         count = total(weights.sum())
@@ -50,7 +51,9 @@ def train_step(
             return leaf
         return jax.lax.pcast(leaf, axis_name, to="varying")
 
-    def step(params: Any, opt_state: optax.OptState, *args: Any) -> tuple[Any, Any, jax.Array]:
+    def step(
+        params: PyTree, opt_state: optax.OptState, *args: PyTree
+    ) -> tuple[PyTree, PyTree, jax.Array]:
         value, grads = total(jax.value_and_grad(share)(jax.tree.map(per_device, params), *args))
         updates, opt_state = optimizer.update(grads, opt_state, params)
         return optax.apply_updates(params, updates), opt_state, value
@@ -63,10 +66,10 @@ def separately(
 ) -> optax.GradientTransformation:
     """Gives each entry of a dict its own optimizer and state, and scales all their updates."""
 
-    def init(params: Any) -> dict[str, Any]:
+    def init(params: PyTree) -> dict[str, PyTree]:
         return {name: tx.init(params[name]) for name, tx in optimizers.items()}
 
-    def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+    def update(grads: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
         updates, new_state = {}, {}
         for name, tx in optimizers.items():
             updates[name], new_state[name] = tx.update(grads[name], state[name], params[name])

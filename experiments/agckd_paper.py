@@ -11,10 +11,10 @@ import functools
 import sys
 from pathlib import Path
 
-from cl_jax import runtime
+from cl_jax._util import runtime
+from cl_jax._util.errors import UserError
 from cl_jax.cli.run import parse_overrides
 from cl_jax.cli.sweep import add_options, execute
-from cl_jax.errors import UserError
 
 BASELINES = ["frozen", "finetune", "cumulative", "conpl"]
 ABLATIONS = ["agckd,correction=False", "agckd,decomposition=False", "agckd,placement=gradient"]
@@ -29,7 +29,7 @@ def main() -> None:
     arguments, rest = parser.parse_known_args()
     overrides, workdir = parse_overrides(rest), arguments.workdir
     runtime.configure()
-    from cl_jax import sweep
+    from cl_jax.runs import sweep
 
     plan = functools.partial(sweep.plan, orders=arguments.orders)
     jobs = plan(workdir / "all_rows", arguments.data, ["agckd"], overrides=overrides)

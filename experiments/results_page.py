@@ -12,9 +12,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from cl_jax.report import comparison, formats, published
-from cl_jax.report.comparison import Comparison, Series
-from cl_jax.report.tables import Cell, Table
+from cl_jax.runs.report import comparison, formats, published
+from cl_jax.runs.report.comparison import Comparison, Series
+from cl_jax.runs.report.tables import Cell, Table
 
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs/results.md"

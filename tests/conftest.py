@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from cl_jax import runtime
+from cl_jax._util import runtime
 from tests.helpers import FILLER, TOPICS, stop, write_newsgroups, write_relations
 
 # Tiny models spend their time compiling, mostly in LLVM's optimizer. XLA's own passes still run.

@@ -6,8 +6,9 @@ import time
 import jax
 import numpy as np
 
-from cl_jax import configs, experiment, loop
-from cl_jax.rows import Rows
+from cl_jax import configs
+from cl_jax.core.rows import Rows
+from cl_jax.runs import experiment, order, runner
 
 TOPICS = [f"topic{letter}" for letter in "abcdefghijklmnop"]
 FILLER = [f"word{letter}" for letter in "abcdefghijklmnopqrst"]
@@ -67,7 +68,21 @@ def build(config, overrides, mode="jit"):
 def start(built, folder):
     """The stream of order 0, and its state at the latest checkpoint under `folder`."""
     stream = built.stream(0)
-    return stream, loop.restore(built.engine, stream, experiment.checkpoints(folder, 0))[0]
+    return stream, order.restore(built.trainer, stream, runner.checkpoints(folder, 0))[0]
+
+
+def tasks(built):
+    """Yields the state and the records after each task of order 0. Nothing is saved."""
+    stream = built.stream(0)
+    built.trainer.prepare(first := stream.task(0))
+    state = built.trainer.start(int(first.rng(0, 0, 0).integers(2**31)), first.rows)
+    return order.run(built.trainer, stream, built.test, state, [])
+
+
+def kernel_inputs(trainer, state, rows):
+    """Each row's input to each corrected kernel, `[(layers,) rows, d_in]`."""
+    apart, params = rows.replace(labels=np.arange(len(rows))), trainer.encoder.params(state)
+    return to_host(trainer.encoder.inference.class_inputs(params, apart, len(rows)))
 
 
 def arguments(config, overrides, workdir):

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from cl_jax import cli, configs, methods, results
-from cl_jax.learner import encoding
-from cl_jax.report import comparison
+from cl_jax import cli, configs, methods
+from cl_jax.learner.encoder import DEFAULT_ENCODERS
+from cl_jax.runs import results
+from cl_jax.runs.report import comparison
 from tests.helpers import arguments
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -32,7 +33,7 @@ def test_the_learner_example_runs_on_the_shipped_files(encoder, tmp_path, monkey
     code = example("learner.md").partition("assert")[0]
     shutil.copytree(DOCS.parent / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(encoding.DEFAULT_ENCODERS, "text", str(encoder))
+    monkeypatch.setitem(DEFAULT_ENCODERS, "text", str(encoder))
     exec(code, names := {})
     assert names["answer"].keys() == {"label", "score"}
     assert names["model"].learn("examples/tickets_week2.csv")["classes"] == 5

@@ -8,13 +8,22 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-# A module may import its own package, and anything that comes before it here.
-ORDER = """
-    errors limits atomic readers runtime scatter discriminant rows transforms losses metrics
-    sharding progress provenance prototypes memory checkpoint data models steps method
-    methods engine evaluation loop configs results report corpus experiment estimate sweep learner
-    cli __main__
-""".split()  # noqa: SIM905
+# A module may import its own package, and any in an earlier layer.
+LAYERS = [
+    {"_util"},
+    {"core", "transforms"},
+    {"data"},
+    {"models"},
+    {"heads"},
+    {"method", "steps"},
+    {"training"},
+    {"methods"},
+    {"configs"},
+    {"learner"},
+    {"runs"},
+    {"cli"},
+    {"__main__"},
+]
 SOURCES = [p for p in sorted((ROOT / "cl_jax").rglob("*.py")) if p != ROOT / "cl_jax/__init__.py"]
 PROVIDERS = metadata.packages_distributions()
 
@@ -39,7 +48,16 @@ def part(path):
 def test_imports_point_one_way():
     for path in SOURCES:
         own = {name[1] for name in imports(path) if name[0] == "cl_jax" and name[1:]}
-        assert own <= set(ORDER[: ORDER.index(part(path)) + 1]), path
+        level = next(n for n, layer in enumerate(LAYERS) if part(path) in layer)
+        assert own <= {part(path)}.union(*LAYERS[:level]), path
+
+
+def test_the_top_of_the_package_has_few_files():
+    assert len([path for path in (ROOT / "cl_jax").iterdir() if path.is_file()]) <= 8
+
+
+def test_the_core_needs_few_libraries():
+    assert libraries(p for p in SOURCES if part(p) == "core") == {"jax", "flax", "numpy"}
 
 
 def test_the_transforms_stand_alone():

@@ -6,19 +6,23 @@ import importlib
 import inspect
 import json
 import shutil
+import typing
 from pathlib import Path
 
 import pytest
+import cl_jax.learner
 
-from cl_jax import Learner, cli, configs, methods, results
+from cl_jax import Learner, cli, configs, methods
+from cl_jax.runs import results
 from tests.helpers import arguments
 
 SAVED = Path(__file__).parent / "saved"
 MODULES = ("cl_jax", "cl_jax.method", "cl_jax.models.ibca", "cl_jax.steps", "cl_jax.transforms")
 # The rest of these classes is for the loop. Flax writes the rest of a module.
 PARTLY_PUBLIC = {
-    "Model": ["width", "head", "stacked", "widened", "halved"],
+    "Model": ["width", "head", "stacked", "widened", "halved", "depth", "pooling", "with_features"],
     "Rows": ["labels"],
+    "Features": ["wide", "upper_half"],
     "IBCA": ["__call__"],
 }
 
@@ -33,6 +37,8 @@ def signature(name, function):
 
 def python_names():
     yield "cl_jax.configs.default_config"
+    for name in set(cl_jax.learner.__all__) - {"Learner"}:
+        yield from result_keys(getattr(cl_jax.learner, name), f"cl_jax.learner.{name}")
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             found, whole = getattr(module, name), f"{module.__name__}.{name}"
@@ -42,6 +48,16 @@ def python_names():
             own = [m for m in members if m[0] != "_" and inspect.isroutine(getattr(found, m))]
             for member in PARTLY_PUBLIC.get(name, own):
                 yield from signature(f"{whole}.{member}", getattr(found, member, None))
+
+
+def result_keys(kind, name):
+    """The keys of a TypedDict, and of those inside it."""
+    if typing.is_typeddict(kind):
+        for key, hint in typing.get_type_hints(kind).items():
+            yield f"{name} {key}"
+            yield from result_keys(hint, f"{name} {key}")
+    for inner in typing.get_args(kind):
+        yield from result_keys(inner, name)
 
 
 def flags():

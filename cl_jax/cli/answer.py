@@ -5,11 +5,11 @@ import json
 import sys
 from typing import Any
 
+from cl_jax._util.errors import UserError
 from cl_jax.cli import common, model_tables
-from cl_jax.errors import UserError
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: common.Commands) -> None:
     predict = common.model_command(commands, _predict, "print a JSON line for each row")
     evaluate = common.model_command(commands, _evaluate, "score a model on labelled rows")
     diff = common.model_command(commands, _diff, "compare two versions on labelled rows")

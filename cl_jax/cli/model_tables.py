@@ -6,7 +6,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from cl_jax.errors import quote
+from cl_jax._util.errors import quote
 
 _FLIPS_SHOWN, _NAMES_SHOWN = 20, 20
 Figures = Mapping[str, Any]

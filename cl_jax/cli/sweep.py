@@ -3,16 +3,17 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from cl_jax import runtime
+from cl_jax._util import runtime
+from cl_jax.cli import common
 from cl_jax.cli.run import parse_overrides, show_progress
 
 if TYPE_CHECKING:
-    from cl_jax.sweep import Job
+    from cl_jax.runs.sweep import Job
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: common.Commands) -> None:
     parser = commands.add_parser(
         "sweep",
         allow_abbrev=False,
@@ -36,7 +37,9 @@ def add_commands(commands: Any) -> None:
 def add_options(parser: argparse.ArgumentParser, workdir: Path) -> None:
     """The arguments that `execute` and any plan need."""
     parser.add_argument("--orders", nargs="+", type=int, default=range(6), help="default: all six")
-    parser.add_argument("--workdir", type=Path, default=workdir, help=f"default: {workdir}")
+    parser.add_argument(
+        "--workdir", type=common.local_path, default=workdir, help=f"default: {workdir}"
+    )
     parser.add_argument("--dry-run", action="store_true", help="stop after the estimate")
     parser.add_argument("--keep-checkpoints", action="store_true", help="of finished runs too")
 
@@ -44,15 +47,15 @@ def add_options(parser: argparse.ArgumentParser, workdir: Path) -> None:
 def _sweep(arguments: argparse.Namespace) -> None:
     overrides = parse_overrides(arguments.overrides)
     runtime.configure()
-    from cl_jax import sweep
+    from cl_jax.runs import sweep
 
     choices = arguments.config, arguments.methods, arguments.shots, arguments.orders
     execute(sweep.plan(arguments.workdir, *choices, overrides), arguments)
 
 
 def execute(jobs: Sequence["Job"], arguments: argparse.Namespace) -> None:
-    from cl_jax import results, sweep
-    from cl_jax.report import comparison, formats
+    from cl_jax.runs import results, sweep
+    from cl_jax.runs.report import comparison, formats
 
     waiting = [job for job in jobs if not job.progress()[1]]
     print(f"{len(jobs) - len(waiting)} of {len(jobs)} runs are done.", flush=True)

@@ -2,19 +2,14 @@
 
 import argparse
 import json
-from typing import Any
 
+from cl_jax._util.errors import UserError
 from cl_jax.cli import common, model_tables
-from cl_jax.errors import UserError
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: common.Commands) -> None:
     learn = common.model_command(commands, _learn, "create a model, or add classes or rows to it")
     common.add_file(learn)
-    learn.add_argument(
-        "--method",
-        help="for a new model: analytic (default), agckd_plus, agckd, finetune, replay, cumulative",
-    )
     learn.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of that method"
     )
@@ -45,7 +40,7 @@ def _learn(arguments: argparse.Namespace) -> None:
         raise UserError(f"--set takes KEY=VALUE, not {bad[0]!r}.")
     settings = {key: literal(text) for key, text in (p.split("=", 1) for p in arguments.set)}
     learn, options = common.learner(arguments).learn, common.read_options(arguments)
-    _show(arguments, learn(arguments.file, method=arguments.method, settings=settings, **options))
+    _show(arguments, learn(arguments.file, settings=settings, **options))
 
 
 def _relabel(arguments: argparse.Namespace) -> None:
@@ -74,5 +69,5 @@ def _info(arguments: argparse.Namespace) -> None:
     print(json.dumps(info, indent=1) if arguments.json else model_tables.info(info))
 
 
-def _show(arguments: argparse.Namespace, outcome: dict[str, Any]) -> None:
+def _show(arguments: argparse.Namespace, outcome: model_tables.Figures) -> None:
     print(model_tables.outcome(arguments.model, outcome))

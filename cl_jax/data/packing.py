@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cl_jax.rows import Batch, Rows
+from cl_jax.core.rows import Batch, Rows
 
 # Attention costs the square of a pack's length, so a large training batch takes several packs.
 _TRAINING_SLOTS = 8
@@ -18,36 +18,44 @@ _OWN_LENGTHS = (10, 12, 14, 16, 20, 24, 32, 40, 48, 64)
 
 def lay_out(rows: Rows, packs: Sequence[Sequence[int]], length: int, slots: int) -> Batch:
     """Writes the rows that each pack lists end to end, into `length` tokens."""
-    batch = Batch(
-        tokens=np.zeros((len(packs), length), np.int32),
-        positions=np.zeros((len(packs), length), np.int32),
-        types=np.zeros((len(packs), length), np.int32),
-        slots=np.full((len(packs), length), -1, np.int32),
-        readout=np.zeros((len(packs), slots), np.int32),
-        entities=np.zeros((len(packs), slots, 2, 2), np.int32),
-        rows=np.full((len(packs), slots), -1, np.int32),
+    placed = np.full((len(packs), slots), -1, np.int32)
+    for own, members in zip(placed, packs, strict=True):
+        own[: len(members)] = members
+    pack, slot = np.nonzero(real := placed >= 0)
+    chosen, sizes = placed[real], np.zeros_like(placed)
+    sizes[real] = lengths = rows.lengths[chosen]
+    starts = (sizes.cumsum(axis=1) - sizes)[real]
+    owner = np.repeat(np.arange(len(chosen)), lengths)  # Of each real token.
+    position = np.arange(len(owner)) - (lengths.cumsum() - lengths)[owner]
+
+    def by_token(values: np.ndarray, padding: int = 0) -> np.ndarray:
+        laid = np.full((len(packs), length), padding, np.int32)
+        laid[pack[owner], starts[owner] + position] = values
+        return laid
+
+    def by_slot(values: np.ndarray) -> np.ndarray:
+        laid = np.zeros((*placed.shape, *values.shape[1:]), np.int32)
+        laid[real] = values
+        return laid
+
+    return Batch(
+        tokens=by_token(rows.tokens[chosen[owner], position]),
+        positions=by_token(position),
+        types=by_token(position >= rows.type_start[chosen[owner]]),
+        slots=by_token(slot[owner], padding=-1),
+        readout=by_slot(starts + rows.readout[chosen]),
+        entities=by_slot(starts[:, None, None] + rows.entities[chosen]),
+        rows=placed,
     )
-    for pack, members in enumerate(packs):
-        start = 0
-        for slot, row in enumerate(members):
-            positions = np.arange(rows.lengths[row])
-            place = pack, slice(start, start + len(positions))
-            batch.tokens[place] = rows.tokens[row, : len(positions)]
-            batch.positions[place] = positions
-            batch.types[place] = positions >= rows.type_start[row]
-            batch.slots[place] = slot
-            batch.readout[pack, slot] = start + rows.readout[row]
-            batch.entities[pack, slot] = start + rows.entities[row]
-            batch.rows[pack, slot] = row
-            start += len(positions)
-    return batch
 
 
-def one_per_pack(rows: Rows, members: Sequence[int], size: int, shards: int) -> Batch:
+def one_per_pack(
+    rows: Rows, members: Sequence[int], size: int, shards: int, length: int | None = None
+) -> Batch:
     """An ordinary padded batch. Weightless rows at its end fill it to a multiple of `shards`."""
     packs: list[list[int]] = [[] for _ in range(_round_up(size, shards))]
     packs[: len(members)] = [[row] for row in members]
-    return lay_out(rows, packs, rows.tokens.shape[1], slots=1)
+    return lay_out(rows, packs, length or rows.tokens.shape[1], slots=1)
 
 
 def pack_for_training(rows: Rows, members: Sequence[int], size: int, shards: int) -> Batch:
@@ -72,13 +80,17 @@ def pack_for_inference(rows: Rows, packs: int, slots: int) -> Iterator[Batch]:
         yield lay_out(rows, filled[start : start + packs], length, slots)
 
 
-def by_own_length(rows: Rows, tokens: int, shards: int) -> Iterator[Batch]:
+def by_own_length(rows: Rows, tokens: int, shards: int, coarse: bool) -> Iterator[Batch]:
     """All rows, one to a pack, in batches of about `tokens` tokens a device.
 
     A row's batch has a shape that its own length decides, so no other row changes its rounding.
+
+    Args:
+      coarse: whether to pad to a few lengths, rather than closely.
     """
-    lengths = np.array([_round_up_finely(length) for length in rows.lengths.tolist()], int)
-    for length in np.unique(lengths).tolist() or [_round_up_finely(1)]:
+    padded = _round_up_coarsely if coarse else _round_up_finely
+    lengths = np.array([padded(length) for length in rows.lengths.tolist()], int)
+    for length in np.unique(lengths).tolist() or [padded(1)]:
         packs = [[row] for row in np.flatnonzero(lengths == length).tolist()]
         size = max(tokens // length, 1) * shards
         packs += [[]] * (_round_up(max(len(packs), 1), size) - len(packs))
@@ -136,6 +148,10 @@ def _bucket(length: int) -> int:
 def _round_up_finely(length: int) -> int:
     fitting = (known for known in _OWN_LENGTHS if known >= length)
     return next(fitting, None) or _bucket(length)
+
+
+def _round_up_coarsely(length: int) -> int:
+    return 32 if length <= 32 else _round_up(length, 128)
 
 
 def _round_up(value: float, multiple: int) -> int:

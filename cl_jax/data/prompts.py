@@ -3,13 +3,16 @@
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cl_jax.data.examples import Example
-from cl_jax.errors import UserError
-from cl_jax.rows import Rows
+from cl_jax._util.errors import UserError
+from cl_jax.core.rows import Rows
+from cl_jax.data.example import Example
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _AT_ONCE = 256
 
@@ -22,7 +25,7 @@ class Prompt:
       template: holds `{sentence}` and `[MASK]`, where the row is read, once each; and any of
         `{head}`, `{tail}`, `[SEP]` and words.
       token_types: whether tokens after the first `[SEP]` have type 1 rather than 0.
-      marked: whether `[unused0]` to `[unused3]` surround the entities in the sentence.
+      marked: whether the encoder's spare tokens surround the entities in the sentence.
       plain_names: whether a relation's name is a plain text, read at `[CLS]`, rather than a pair.
     """
 
@@ -36,6 +39,30 @@ class Prompt:
             raise UserError(f"The prompt {self.template!r} needs one {{sentence}} and one [MASK].")
 
 
+class SpecialTokens(NamedTuple):
+    """The ids that a prompt's `[CLS]`, `[SEP]` and `[MASK]` stand for.
+
+    Attributes:
+      markers: the four that open and close the head and the tail; empty if there are none.
+    """
+
+    start: int
+    separator: int
+    mask: int
+    markers: tuple[int, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Tokenizer:
+    """A fast tokenizer of transformers, and its architecture's special tokens."""
+
+    library: "PreTrainedTokenizerBase"
+    special: SpecialTokens
+
+    def __len__(self) -> int:
+        return len(self.library)
+
+
 class _Row(NamedTuple):
     tokens: list[int]
     readout: int
@@ -44,9 +71,13 @@ class _Row(NamedTuple):
 
 
 def tokenize(
-    examples: Sequence[Example], tokenizer: Any, max_length: int, prompt: Prompt, trim: bool = False
+    examples: Sequence[Example],
+    tokenizer: Tokenizer,
+    max_length: int,
+    prompt: Prompt,
+    trim: bool = False,
 ) -> Rows:
-    """Builds each example's row with a transformers tokenizer.
+    """Builds each example's row.
 
     An entity pair fills the prompt. A sentence that is too long keeps its entities and the tokens
     nearest to them. A plain text becomes `[CLS] text [SEP]`, cut at the end.
@@ -54,7 +85,7 @@ def tokenize(
     Args:
       trim: whether to pad only to the longest row.
     """
-    cls, mask, sep = tokenizer.cls_token_id, tokenizer.mask_token_id, tokenizer.sep_token_id
+    cls, sep, mask, markers = tokenizer.special
     parts = re.split(r"({head}|{tail}|{sentence}|\[MASK]|\[SEP])", prompt.template)
     fixed = {part: own.ids for part, own in zip(parts, _encode(parts, tokenizer), strict=True)}
     fixed |= {"[MASK]": [mask], "[SEP]": [sep], "{sentence}": []}
@@ -68,7 +99,7 @@ def tokenize(
         room = max_length - 2 - sum(len(pieces[part]) for part in parts) - 4 * prompt.marked
         kept, spans = _window(example, sentence, room)
         if prompt.marked:
-            kept, spans = _mark(kept, spans, tokenizer)
+            kept, spans = _mark(kept, spans, markers)
         pieces["{sentence}"], tokens = kept, [cls]
         starts: dict[str, int] = {}
         for part in parts:
@@ -84,7 +115,7 @@ def tokenize(
 
 
 def tokenize_names(
-    names: Mapping[int, str], relations: bool, tokenizer: Any, max_length: int, prompt: Prompt
+    names: Mapping[int, str], relations: bool, tokenizer: Tokenizer, max_length: int, prompt: Prompt
 ) -> Rows:
     """A row for each class that spells its name: `card_arrival` as the text "card arrival".
 
@@ -112,9 +143,9 @@ def _texts(example: Example, max_length: int) -> list[str]:
     return [example.text, *(example.text[slice(*span)] for span in example.entities)]
 
 
-def _encode(texts: list[str], tokenizer: Any) -> Iterator[Any]:
+def _encode(texts: list[str], tokenizer: Tokenizer) -> Iterator[Any]:
     for start in range(0, len(texts), _AT_ONCE):
-        yield from tokenizer(
+        yield from tokenizer.library(
             texts[start : start + _AT_ONCE],
             add_special_tokens=False,
             split_special_tokens=True,  # A literal "[MASK]" in the data is ordinary text.
@@ -140,14 +171,18 @@ def _window(example: Example, sentence: Any, room: int) -> tuple[list[int], np.n
     return np.array(sentence.ids, int)[kept].tolist(), np.array(spans)
 
 
-def _mark(tokens: list[int], spans: np.ndarray, tokenizer: Any) -> tuple[list[int], np.ndarray]:
+def _mark(
+    tokens: list[int], spans: np.ndarray, markers: tuple[int, ...]
+) -> tuple[list[int], np.ndarray]:
     """Puts a marker at each of the four ends of the spans, and moves the spans with the tokens."""
-    markers = np.array(tokenizer.convert_tokens_to_ids([f"[unused{n}]" for n in range(4)]))
-    if tokenizer.unk_token_id in markers:
-        raise UserError("This method marks entities with [unused0..3], which the encoder lacks.")
+    if not markers:
+        raise UserError(
+            "This method marks entities with four spare tokens, such as BERT's [unused0..3], "
+            "which the encoder lacks."
+        )
     order = [1, 3, 0, 2]  # Where entities touch, one closes before the other opens.
     places = spans.ravel()
-    marked = np.insert(np.array(tokens, int), places[order], markers[order])
+    marked = np.insert(np.array(tokens, int), places[order], np.array(markers)[order])
     starts, ends = spans.T
     moved = starts + (places <= starts[:, None]).sum(1), ends + (places < ends[:, None]).sum(1)
     return marked.tolist(), np.column_stack(moved)

@@ -4,8 +4,8 @@ import queue
 import threading
 from collections.abc import Iterable, Iterator
 
-from cl_jax.errors import UserError
-from cl_jax.readers import Record
+from cl_jax._util.errors import UserError
+from cl_jax.data.readers import Record
 
 _CHARACTERS, _ROWS, _SCORES = 1_000_000, 4096, 2_000_000
 _PAUSE_SECONDS = 0.05

@@ -4,19 +4,23 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from cl_jax import configs, readers
-from cl_jax.errors import UserError, warn
-from cl_jax.learner import checks, encoding, review
+from cl_jax import configs, methods
+from cl_jax._util.errors import UserError, warn
+from cl_jax.data import readers
+from cl_jax.data.readers import ReadOptions, Record, Source
+from cl_jax.data.readers.records import check_label
+from cl_jax.learner import figures, format, notices
 from cl_jax.learner.chunks import chunks
-from cl_jax.learner.pupil import Pupil
+from cl_jax.learner.draft import Draft
+from cl_jax.learner.encoder import DEFAULT_ENCODERS, LoadedEncoder, record_of
+from cl_jax.learner.predictor import Predictor
+from cl_jax.learner.results import Answer, Difference, Evaluation, Info, Outcome
 from cl_jax.learner.snapshot import Header, Snapshot
-from cl_jax.learner.store import FORMAT, Store, Version
-from cl_jax.readers import ReadOptions, Record, Source
-from cl_jax.readers.records import check_label
+from cl_jax.learner.store import Store, Version
 
-METHODS = ("analytic", "agckd_plus", "agckd", "finetune", "replay", "cumulative")
+DEFAULT_METHOD = "analytic"
 
 
 class Learner:
@@ -32,15 +36,22 @@ class Learner:
     Args:
       path: the model's folder. The first `learn` creates it.
       encoder: a hub name or a folder. For an existing model, a copy of the encoder that it has.
+      method: a new model's method. If a model's method is your own `module:Class`, name it here
+        whenever you open the model: a model's files alone never cause an import.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, encoder: str | os.PathLike[str] | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        encoder: str | os.PathLike[str] | None = None,
+        method: str | None = None,
     ) -> None:
         self._store = Store(Path(os.path.expanduser(path)))
-        self._encoder = None if encoder is None else os.fspath(encoder)
-        self._encoding: encoding.Encoding | None = None
-        self._loaded: tuple[str, Pupil] | None = None
+        self._encoder_name = None if encoder is None else os.fspath(encoder)
+        self._method, self._named_methods = method, {method}
+        self._encoder: LoadedEncoder | None = None
+        self._predictor: tuple[str, Predictor] | None = None
 
     def learn(
         self,
@@ -49,53 +60,57 @@ class Learner:
         method: str | None = None,
         settings: Mapping[str, Any] | None = None,
         **options: str | None,
-    ) -> dict[str, Any]:
+    ) -> Outcome:
         """Adds new classes, or more rows to old ones.
 
         `method` and its `settings` are fixed when the model is created. Like every change, this
         returns the current `version`, whether it `changed`, and its counts of `classes` and `rows`.
         """
+        self._named_methods.add(method)
         with self._store.writing():
             records = list(_read(data, options))
             if self._store.index().current is None:
-                snapshot = self._blank(records[0], method or METHODS[0], settings or {})
+                name = method or self._method or DEFAULT_METHOD
+                snapshot = self._blank(records[0], name, settings or {})
             else:
                 snapshot = self._snapshot()
-                _require_method(snapshot.header.method, method, settings or {})
-            pupil = self._pupil(snapshot)
-            known = len(pupil.ids)
-            count = pupil.learn(records)
-            source = Path(readers.describe(data)).name
-            action = f"learn {source}: rows +{count}, classes +{len(pupil.ids) - known}"
-            return self._save(pupil, action) if count else _outcome(self._store.find(), False)
+                self._require_method(snapshot.header.method["name"], method)
+                _require_settings(snapshot.header.method, settings or {})
+            draft = Draft(snapshot, self._encoder_for(snapshot.header))
+            count = draft.learn(records)
+            added = len(draft.header.ids()) - len(snapshot.header.ids())
+            action = f"learn {Path(readers.describe(data)).name}: rows +{count}, classes +{added}"
+            return self._save(draft, action) if count else _outcome(self._store.find(), False)
 
-    def relabel(self, data: Source, **options: str | None) -> dict[str, Any]:
+    def relabel(self, data: Source, **options: str | None) -> Outcome:
         """Moves taught rows to the labels that they have in `data`."""
-        with self._editing() as pupil:
-            count = pupil.move(list(_read(data, options)))
+        with self._editing() as draft:
+            count = draft.move(list(_read(data, options)))
             action = f"relabel {Path(readers.describe(data)).name}: rows moved {count}"
-            return self._save(pupil, action) if count else _outcome(self._store.find(), False)
+            return self._save(draft, action) if count else _outcome(self._store.find(), False)
 
-    def rename(self, old: str, new: str) -> dict[str, Any]:
+    def rename(self, old: str, new: str) -> Outcome:
         """Renames a class. If `new` is a class already, `old` is merged into it."""
         old, new = _label(old), _label(new)
         if old == new:
             raise UserError(f"The old and the new label are both {old!r}.")
-        with self._editing() as pupil:
+        with self._editing() as draft:
             action = (
-                f"merge {old!r} into {new!r}" if new in pupil.ids else f"rename {old!r} to {new!r}"
+                f"merge {old!r} into {new!r}"
+                if new in draft.header.ids()
+                else f"rename {old!r} to {new!r}"
             )
-            pupil.rename(old, new)
-            return self._save(pupil, action)
+            draft.rename(old, new)
+            return self._save(draft, action)
 
-    def forget(self, label: str, *more: str) -> dict[str, Any]:
+    def forget(self, label: str, *more: str) -> Outcome:
         """Removes classes. Earlier versions hold them until they are pruned."""
         names = list(dict.fromkeys(map(_label, (label, *more))))
-        with self._editing() as pupil:
-            pupil.forget(names)
-            return self._save(pupil, f"forget {', '.join(map(repr, names))}")
+        with self._editing() as draft:
+            draft.forget(names)
+            return self._save(draft, f"forget {', '.join(map(repr, names))}")
 
-    def rollback(self, version: int | None = None) -> dict[str, Any]:
+    def rollback(self, version: int | None = None) -> Outcome:
         """Makes a version current: by default, the one before. No version is deleted."""
         self._store.find()
         with self._store.writing():
@@ -112,7 +127,7 @@ class Learner:
         with self._store.writing():
             return self._store.prune(keep)
 
-    def predict(self, data: Source, **options: Any) -> list[dict[str, Any]]:
+    def predict(self, data: Source, **options: Any) -> list[Answer]:
         """The answers of `stream`, as a list."""
         return list(self.stream(data, **options))
 
@@ -125,7 +140,7 @@ class Learner:
         threshold: float | None = None,
         version: int | None = None,
         **options: str | None,
-    ) -> Iterator[dict[str, Any]]:
+    ) -> Iterator[Answer]:
         """Yields each row's `label`, None if it abstains, and `score`, and its `id` if it has one.
 
         Args:
@@ -135,8 +150,8 @@ class Learner:
         if top_k is not None and top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
         records = _read(data, options, labelled=False)
-        answers = self._answers([self._open(version)], records, data, abstain, threshold, top_k)
-        return (answer for _, answer in answers)
+        answers = _answers([self._open(version)], records, data, abstain, threshold, top_k)
+        return (answer for _, (answer,) in answers)
 
     def evaluate(
         self,
@@ -146,13 +161,14 @@ class Learner:
         threshold: float | None = None,
         version: int | None = None,
         **options: str | None,
-    ) -> dict[str, Any]:
+    ) -> Evaluation:
         """`accuracy` in percent, and each class's figures under `classes`."""
-        pupil = self._open(version)
-        answers = self._answers([pupil], _read(data, options), data, abstain, threshold)
-        figures = checks.evaluation(((r.label, one["label"]) for r, one in answers), pupil.ids)
-        review.look_alikes(pupil.ids, figures["classes"])
-        return figures
+        predictor = self._open(version)
+        answers = _answers([predictor], _read(data, options), data, abstain, threshold)
+        rows = ((record.label, answer["label"]) for record, (answer,) in answers)
+        found = figures.evaluation(rows, set(predictor.labels))
+        notices.look_alikes(set(predictor.labels), found["classes"])
+        return found
 
     def diff(
         self,
@@ -163,85 +179,115 @@ class Learner:
         abstain: bool = True,
         threshold: float | None = None,
         **options: str | None,
-    ) -> dict[str, Any]:
+    ) -> Difference:
         """What changed on labelled rows: by default, from the version before to the current one."""
         new = self._store.find(after)
         old = self._store.find(_parent(new) if before is None else before)
-        pupils = [self._open(version.number) for version in (old, new)]
-        answers = self._answers(pupils, _read(data, options), data, abstain, threshold)
-        rows = ((record, a["label"], b["label"]) for record, a, b in answers)
-        figures = checks.difference(rows, pupils[0].ids, pupils[1].ids)
-        review.look_alikes(pupils[0].ids | pupils[1].ids, figures["classes"])
-        return {"before": old.number, "after": new.number} | figures
+        both = [self._open(version.number) for version in (old, new)]
+        answers = _answers(both, _read(data, options), data, abstain, threshold)
+        rows = ((record, first["label"], second["label"]) for record, (first, second) in answers)
+        knew, knows = (set(predictor.labels) for predictor in both)
+        found = figures.difference(rows, (old.number, new.number), knew, knows)
+        notices.look_alikes(knew | knows, found["classes"])
+        return found
 
-    def info(self, version: int | None = None) -> dict[str, Any]:
+    def info(self, version: int | None = None) -> Info:
         """A version's settings and each class's row count, and the list of `versions`."""
-        found = self._store.find(version)
+        found, index, sizes = self._store.find(version), self._store.index(), self._store.sizes()
         snapshot = self._snapshot(found.number)
+        header = format.describe(snapshot.header)
         return {
-            "format": FORMAT,
+            "format": index.format,
             "version": found.number,
-            **snapshot.header.model_dump(include={"kind", "encoder", "method", "calibration"}),
+            "kind": header["kind"],
+            "encoder": header["encoder"],
+            "method": header["method"],
+            "calibration": header["calibration"],
             "rows": found.rows,
             "classes": snapshot.rows_by_label(),
             "versions": [
-                entry.model_dump(exclude={"sha256"}) | {"bytes": self._store.size(entry)}
-                for entry in self._store.index().versions
+                {
+                    "number": entry.number,
+                    "parent": entry.parent,
+                    "created": entry.created,
+                    "action": entry.action,
+                    "classes": entry.classes,
+                    "rows": entry.rows,
+                    "bytes": sizes.get(entry.number, 0),
+                }
+                for entry in index.versions
             ],
         }
 
-    def _answers(
-        self,
-        pupils: Sequence[Pupil],
-        records: Iterator[Record],
-        data: Source,
-        abstain: bool,
-        threshold: float | None,
-        top_k: int | None = None,
-    ) -> Iterator[tuple[Any, ...]]:
-        """Each record, followed by each version's answer."""
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise UserError(f"The threshold must be from 0 to 1, not {threshold}.")
-        classes = max(len(pupil.header.labels) for pupil in pupils)
-        for chunk in chunks(records, classes, live=isinstance(data, str) and data == "-"):
-            answers = [p.answers(chunk, threshold if abstain else 0.0, top_k) for p in pupils]
-            pupils[0].release()
-            yield from zip(chunk, *answers, strict=True)
-
     def _blank(self, first: Record, method: str, settings: Mapping[str, Any]) -> Snapshot:
-        if method not in METHODS:
-            raise UserError(f"The method must be one of {', '.join(METHODS)}, not {method!r}.")
+        self._require_method(method)
         resolved = configs.resolve({"method": {**settings, "name": method}}).model_dump(mode="json")
-        _require_method(resolved["method"], method, settings)
-        kind: Any = "relation" if first.entities else "text"
-        record = encoding.record_of(self._encoder or encoding.DEFAULT_ENCODERS[kind])
-        return Snapshot(Header(kind=kind, encoder=record, method=resolved["method"]), set(), {})
+        _require_settings(resolved["method"], settings)
+        kind: Literal["relation", "text"] = "relation" if first.entities else "text"
+        record = record_of(self._encoder_name or DEFAULT_ENCODERS[kind])
+        return Snapshot(Header(kind=kind, encoder=record, method=resolved["method"]))
 
     def _snapshot(self, number: int | None = None) -> Snapshot:
-        return Snapshot.from_arrays(self._store.read(self._store.find(number)))
+        return format.from_arrays(self._store.read(self._store.find(number)))
 
-    def _pupil(self, snapshot: Snapshot) -> Pupil:
-        if not (self._encoding and self._encoding.serves(snapshot.header)):
-            self._encoding = encoding.Encoding(snapshot.header, self._encoder)
-        return Pupil(snapshot, self._encoding)
+    def _require_method(self, own: str, asked: str | None = None) -> None:
+        """Comes before anything that imports a model's method."""
+        for name in {asked, self._method} - {None, own}:
+            raise UserError(f"The model's method is {own}. Start a new model to use {name}.")
+        if own not in methods.PACKAGED and own not in self._named_methods:
+            raise UserError(
+                f"The model's method is {own!r}, which is not part of cl_jax. If you trust that "
+                f"code, name it to have it imported: --method {own}, or method={own!r} in Python."
+            )
 
-    def _open(self, number: int | None) -> Pupil:
+    def _encoder_for(self, header: Header) -> LoadedEncoder:
+        self._require_method(header.method["name"])
+        if not (self._encoder and self._encoder.serves(header)):
+            self._encoder = LoadedEncoder(header, self._encoder_name)
+        return self._encoder
+
+    def _open(self, number: int | None) -> Predictor:
         """A version to answer with. The folder is asked each time which one is current."""
         version = self._store.find(number)
-        if self._loaded is None or self._loaded[0] != version.sha256:
-            self._loaded = version.sha256, self._pupil(self._snapshot(version.number))
-        return self._loaded[1]
+        if self._predictor is None or self._predictor[0] != version.sha256:
+            snapshot = self._snapshot(version.number)
+            self._predictor = (
+                version.sha256,
+                Predictor.of(snapshot, self._encoder_for(snapshot.header)),
+            )
+        return self._predictor[1]
 
     @contextlib.contextmanager
-    def _editing(self) -> Iterator[Pupil]:
+    def _editing(self) -> Iterator[Draft]:
         self._store.find()
         with self._store.writing():
-            yield self._pupil(self._snapshot())
+            snapshot = self._snapshot()
+            yield Draft(snapshot, self._encoder_for(snapshot.header))
 
-    def _save(self, pupil: Pupil, action: str) -> dict[str, Any]:
-        arrays = pupil.snapshot().to_arrays()
-        pupil.release()
-        return _outcome(self._store.add(arrays, action, len(pupil.ids), len(pupil.taught)), True)
+    def _save(self, draft: Draft, action: str) -> Outcome:
+        arrays, classes = format.to_arrays(draft.snapshot()), len(draft.header.ids())
+        return _outcome(self._store.add(arrays, action, classes, len(draft.taught)), True)
+
+
+def _answers(
+    predictors: Sequence[Predictor],
+    records: Iterator[Record],
+    data: Source,
+    abstain: bool,
+    threshold: float | None,
+    top_k: int | None = None,
+) -> Iterator[tuple[Record, tuple[Answer, ...]]]:
+    """Each record, with each version's answer."""
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise UserError(f"The threshold must be from 0 to 1, not {threshold}.")
+    first, classes = predictors[0], max(len(predictor.labels) for predictor in predictors)
+    for chunk in chunks(records, classes, live=isinstance(data, str) and data == "-"):
+        features, lowest = first.features(chunk), threshold if abstain else 0.0
+        answers = [
+            p.answers(chunk, lowest, top_k, features if p.reads_like(first) else None)
+            for p in predictors
+        ]
+        yield from zip(chunk, zip(*answers, strict=True), strict=True)
 
 
 def _read(data: Source, options: Mapping[str, Any], labelled: bool = True) -> Iterator[Record]:
@@ -269,9 +315,7 @@ def _parent(version: Version) -> int:
     return version.parent
 
 
-def _require_method(own: dict[str, Any], name: str | None, settings: Mapping[str, Any]) -> None:
-    if name not in (None, own["name"]):
-        raise UserError(f"The model's method is {own['name']}. Start a new model to use {name}.")
+def _require_settings(own: dict[str, Any], settings: Mapping[str, Any]) -> None:
     asked = configs.resolve({"method": own | dict(settings)}).model_dump(mode="json")["method"]
     for key in settings:
         if key not in own:
@@ -280,6 +324,11 @@ def _require_method(own: dict[str, Any], name: str | None, settings: Mapping[str
             raise UserError(f"The model has {key}={own[key]}. Start a new model to change it.")
 
 
-def _outcome(version: Version, changed: bool) -> dict[str, Any]:
-    summary = version.model_dump(include={"action", "classes", "rows"})
-    return {"version": version.number, "changed": changed} | summary
+def _outcome(version: Version, changed: bool) -> Outcome:
+    return {
+        "version": version.number,
+        "changed": changed,
+        "action": version.action,
+        "classes": version.classes,
+        "rows": version.rows,
+    }

@@ -1,17 +1,16 @@
-"""What one version of a model holds, and its layout as named arrays."""
+"""What one version of a model holds. `format` says how it is stored."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import jax
 import numpy as np
 import pydantic
 from flax import struct
 
-from cl_jax.learner.calibration import Calibration
-from cl_jax.memory import rank_in_class
-from cl_jax.rows import Rows
+from cl_jax.core.arrays import rank_in_class
+from cl_jax.core.rows import Rows
+from cl_jax.heads.calibration import Calibration
 
 SAMPLE_PER_CLASS = 20
 
@@ -25,7 +24,7 @@ class EncoderRecord(pydantic.BaseModel):
 
 
 class Header(pydantic.BaseModel):
-    """Stored as JSON.
+    """All of a version that is not an array.
 
     Attributes:
       method: the method's name and every one of its settings.
@@ -40,6 +39,10 @@ class Header(pydantic.BaseModel):
     updates: int = 0
     calibration: Calibration = Calibration()
 
+    def ids(self) -> dict[str, int]:
+        """Each class's id, in order of name."""
+        return dict(sorted((name, i) for i, name in enumerate(self.labels) if name is not None))
+
 
 @struct.dataclass
 class Sample:
@@ -47,14 +50,14 @@ class Sample:
 
     Attributes:
       digests: `[n, 16]` bytes.
-      rows: their labels. Their tokens are kept only if the encoder trains.
+      rows: their labels. Their tokens are kept only if the method may need them again.
     """
 
     digests: np.ndarray
     features: np.ndarray
     rows: Rows
 
-    def __getitem__(self, index: Any) -> "Sample":
+    def __getitem__(self, index: np.ndarray | slice) -> "Sample":
         return jax.tree.map(lambda column: column[index], self)
 
     def __add__(self, other: "Sample") -> "Sample":
@@ -67,59 +70,28 @@ class Sample:
         return self[order[rank_in_class(self.rows.labels[order]) < SAMPLE_PER_CLASS]]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Snapshot:
-    """One version.
+    """One version. It can be read without its encoder or its method's code.
 
     Attributes:
       taught: the digest and the class id of every row that counts.
-      arrays: the method's state and the sample, by path.
+      doubles: the feature of each text that has several labels, by digest. A merge needs it to
+        count that text once.
+      state: the arrays of the method's `State`, under the keys of `training.stored`.
+      sample: None until something is taught.
     """
 
     header: Header
-    taught: set[tuple[bytes, int]]
-    arrays: dict[str, np.ndarray]
+    taught: set[tuple[bytes, int]] = dataclasses.field(default_factory=set)
+    doubles: dict[bytes, np.ndarray] = dataclasses.field(default_factory=dict)
+    state: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    sample: Sample | None = None
 
     def rows_by_label(self) -> dict[str, int]:
         counts = np.bincount([label for _, label in self.taught], minlength=len(self.header.labels))
-        named = zip(self.header.labels, counts.tolist(), strict=True)
-        return dict(sorted((name, count) for name, count in named if name is not None))
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        taught = sorted(self.taught)
-        return self.arrays | {
-            "header": np.frombuffer(self.header.model_dump_json().encode(), np.uint8),
-            "taught.digests": digest_array([digest for digest, _ in taught]),
-            "taught.labels": np.array([label for _, label in taught], np.int32),
-        }
-
-    @classmethod
-    def from_arrays(cls, stored: Mapping[str, np.ndarray]) -> Self:
-        arrays = dict(stored)
-        header = Header.model_validate_json(arrays.pop("header").tobytes())
-        digests = map(bytes, arrays.pop("taught.digests"))
-        taught = set(zip(digests, arrays.pop("taught.labels").tolist(), strict=True))
-        return cls(header, taught, arrays)
+        return {name: int(counts[label]) for name, label in self.header.ids().items()}
 
 
 def digest_array(digests: list[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(digests), np.uint8).reshape(-1, 16)
-
-
-def flatten(tree: Any) -> dict[str, np.ndarray]:
-    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
-
-
-def fill(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    """`template` with the stored arrays as its leaves. Zeros, which mean empty, add capacity."""
-
-    def grown(path: Any, like: Any) -> np.ndarray:
-        stored = arrays[_name(path)]
-        missing = np.maximum(np.subtract(like.shape, stored.shape), 0)
-        return np.pad(stored, [(0, count) for count in missing]) if missing.any() else stored
-
-    return jax.tree.map_with_path(grown, template)
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")

@@ -1,7 +1,12 @@
-"""A model folder: one safetensors file for each version, and an index that commits them.
+"""A model folder: its versions, and an index that commits them.
+
+    model.json               the index
+    versions/N.safetensors   a version in format 1
+    versions/N.json          a version in format 2: the names and sizes of its blocks, in order
+    blocks/SHA256            a block. End to end, a version's blocks are one safetensors file
 
 Replacing the index is the only step that changes what a reader sees. A save that stops before it
-leaves at most a file that the index does not list, which the next writer removes.
+leaves only files that no listed version uses, which the next writer removes.
 """
 
 import contextlib
@@ -17,15 +22,21 @@ import numpy as np
 import pydantic
 import safetensors.numpy
 
-from cl_jax import atomic
-from cl_jax.errors import UserError
+from cl_jax._util import atomic
+from cl_jax._util.errors import UserError
+from cl_jax.learner import blocks
 
-FORMAT = 1
-_INDEX, _VERSIONS, _LOCK = "model.json", "versions", ".lock"
+FORMAT = 2
+_INDEX, _VERSIONS, _BLOCKS, _LOCK = "model.json", "versions", "blocks", ".lock"
 
 
 class Version(pydantic.BaseModel):
-    """An entry of the index. `parent` is the version that this one was made from."""
+    """An entry of the index, whose fields are the stored keys.
+
+    Attributes:
+      parent: the version that this one was made from.
+      sha256: of its file in `versions`.
+    """
 
     number: pydantic.PositiveInt
     parent: int | None
@@ -34,9 +45,12 @@ class Version(pydantic.BaseModel):
     classes: int
     rows: int
     sha256: str
+    format: int = 1
 
 
 class Index(pydantic.BaseModel):
+    """`format` is that of the newest save, so an earlier release refuses what it cannot read."""
+
     format: int = FORMAT
     current: int | None = None
     last_number: int = 0
@@ -77,11 +91,13 @@ class Store:
         raise UserError(f"{self.folder} has no version {wanted}{why}. It has {known}.")
 
     def read(self, version: Version) -> dict[str, np.ndarray]:
-        path = self._path(version.number)
-        content = path.read_bytes() if path.exists() else None
-        if content is None or hashlib.sha256(content).hexdigest() != version.sha256:
-            fault = "is missing" if content is None else "is damaged: its checksum is wrong"
-            raise UserError(f"{path} {fault}. Restore it, or roll back to another version.")
+        try:
+            if version.format == 1:
+                content = blocks.checked(self._path(version), version.sha256)
+            else:
+                content = blocks.read(self.folder / _BLOCKS, [n for n, _ in self._blocks(version)])
+        except blocks.Damaged as error:
+            raise UserError(f"{error}. Restore it, or roll back to another version.") from error
         return safetensors.numpy.load(content)
 
     @contextlib.contextmanager
@@ -109,6 +125,8 @@ class Store:
         """Saves a child of the current version, and makes it current."""
         index = self.index()
         content = safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()})
+        parts = blocks.split(content)
+        listing = json.dumps({"blocks": [[name, len(block)] for name, block in parts]}).encode()
         version = Version(
             number=index.last_number + 1,
             parent=index.current,
@@ -116,15 +134,18 @@ class Store:
             action=action,
             classes=classes,
             rows=rows,
-            sha256=hashlib.sha256(content).hexdigest(),
+            sha256=hashlib.sha256(listing).hexdigest(),
+            format=FORMAT,
         )
         with self._saving():
             if index.current is None:  # So that versions without an index always mean damage.
                 self._commit(index)
             (self.folder / _VERSIONS).mkdir(exist_ok=True)
-            atomic.write(self._path(version.number), content)
+            atomic.write(self._path(version), listing)  # First: it marks a save that has begun.
+            blocks.write(self.folder / _BLOCKS, parts)
             index.versions.append(version)
             index.current = index.last_number = version.number
+            index.format = FORMAT
             self._commit(index)
         return version
 
@@ -147,28 +168,59 @@ class Store:
         index.versions = [version for version in index.versions if version.number in ranked[:keep]]
         with self._saving():
             self._commit(index)
+        self._tidy()  # Here a failure must be heard: the user may be erasing data.
         return sorted(ranked[keep:])
 
-    def size(self, version: Version) -> int:
-        path = self._path(version.number)
-        return path.stat().st_size if path.exists() else 0
+    def sizes(self) -> dict[int, int]:
+        """The bytes that each version adds to those listed before it."""
+        sizes, seen = {}, set[str]()
+        for version in self.index().versions:
+            path = self._path(version)
+            sizes[version.number] = path.stat().st_size if path.exists() else 0
+            with contextlib.suppress(blocks.Damaged):
+                own = dict(self._blocks(version))
+                sizes[version.number] += sum(own[name] for name in own.keys() - seen)
+                seen |= own.keys()
+        return sizes
 
-    def _path(self, number: int) -> Path:
-        return self.folder / _VERSIONS / f"{number}.safetensors"
+    def _path(self, version: Version) -> Path:
+        suffix = "safetensors" if version.format == 1 else "json"
+        return self.folder / _VERSIONS / f"{version.number}.{suffix}"
+
+    def _blocks(self, version: Version) -> list[tuple[str, int]]:
+        if version.format == 1:
+            return []
+        return json.loads(blocks.checked(self._path(version), version.sha256))["blocks"]
 
     def _commit(self, index: Index) -> None:
         atomic.write(self.folder / _INDEX, (index.model_dump_json(indent=1) + "\n").encode())
 
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:
-        """Whatever the outcome, removes the version files that the index does not list."""
         try:
-            yield
+            self._tidy()
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):  # The outcome stands; the next writer tidies.
+                    self._tidy()
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else error
             raise UserError(f"Could not save {self.folder}: {cause}. It is unchanged.") from error
-        finally:
-            listed = {self._path(version.number) for version in self.index().versions}
-            for pattern in ("[0-9]*.safetensors", atomic.temporary(Path("*")).name):
-                for path in set((self.folder / _VERSIONS).glob(pattern)) - listed:
-                    path.unlink(missing_ok=True)
+
+    def _tidy(self) -> None:
+        """Removes the versions that the index does not list: their blocks, and then their files."""
+        versions, folder = self.index().versions, self.folder / _VERSIONS
+        patterns = "[0-9]*.safetensors", "[0-9]*.json", atomic.temporary(Path("*")).name
+        unlisted = {path for p in patterns for path in folder.glob(p)} - set(
+            map(self._path, versions)
+        )
+        if not unlisted:
+            return
+        try:
+            used = {name for version in versions for name, _ in self._blocks(version)}
+        except blocks.Damaged:  # Any block may be that version's, so all stay until it is pruned.
+            return
+        blocks.keep_only(self.folder / _BLOCKS, used)
+        for path in unlisted:
+            path.unlink(missing_ok=True)

@@ -2,20 +2,31 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 import optax
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from cl_jax import losses, transforms
-from cl_jax.memory import most_typical, rank_in_class
-from cl_jax.method import Encoder, Phase, Prompt, Setup, Sizes, State, Task, with_class_means
-from cl_jax.methods.analytic import Analytic, Statistics
-from cl_jax.models.model import Model
-from cl_jax.prototypes import Prototypes
-from cl_jax.rows import Rows
+from cl_jax import transforms
+from cl_jax.core import losses
+from cl_jax.core.arrays import rank_in_class
+from cl_jax.core.memory import most_typical
+from cl_jax.core.rows import Rows
+from cl_jax.heads.prototypes import Prototypes
+from cl_jax.method import (
+    Encoder,
+    Features,
+    Phase,
+    Prompt,
+    Setup,
+    Sizes,
+    State,
+    Task,
+    with_class_means,
+)
+from cl_jax.methods.analytic import Analytic
+from cl_jax.models.protocol import Model
 
 # Of a large new class, so many rows serve to aim at and to measure drift.
 _ROWS_A_CLASS = 20
@@ -48,20 +59,17 @@ class AgckdPlus(Analytic):
         return Prompt("{sentence} [SEP] {head} [MASK] {tail} .", token_types=True)
 
     def view(self, model: Model) -> Model:
-        return model.halved()
+        return model.with_features(Features.upper_half(model.depth, model.pooling))
 
     def setup(self, model: Model, sizes: Sizes) -> Setup:
         adamw = optax.adamw(self.learning_rate, weight_decay=self.weight_decay)
         return Setup(
-            trainable=lambda params: {
-                name: name != "lower_layers" and transforms.ffn_and_query(part)
-                for name, part in params.items()
-            },
+            trainable=transforms.ffn_and_query,
             optimizer=transforms.gradient_correction(
                 adamw, transforms.ffn_and_query, sizes.classes, stacked=model.stacked
             ),
             memory=sizes.classes,
-            extra=Statistics.empty(sizes, model.width),
+            extra=super().setup(model, sizes).extra,
         )
 
     def phases(self, model: Model, task: Task) -> Sequence[Phase]:
@@ -86,7 +94,7 @@ class AgckdPlus(Analytic):
         )
         return [dataclasses.replace(phase, finish=drift.follow) if self.drift else phase]
 
-    def loss(self, features: jax.Array, labels: jax.Array, to: Prototypes, _: Any) -> jax.Array:
+    def loss(self, features: jax.Array, labels: jax.Array, to: Prototypes, _: object) -> jax.Array:
         return losses.cross_entropy(self.scale * to.scores(features), labels)
 
     def end_task(self, encoder: Encoder, state: State, task: Task) -> State:

@@ -10,7 +10,8 @@ import numpy as np
 import optax
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from cl_jax import losses
+from cl_jax.core import losses
+from cl_jax.heads.prototypes import Prototypes
 from cl_jax.method import (
     Encoder,
     Method,
@@ -24,8 +25,7 @@ from cl_jax.method import (
     with_stored_means,
     with_typical_rows,
 )
-from cl_jax.models.model import Model
-from cl_jax.prototypes import Prototypes
+from cl_jax.models.protocol import Model
 
 _LARGEST_GRADIENT = 10.0
 

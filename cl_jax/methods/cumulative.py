@@ -2,9 +2,9 @@
 
 import dataclasses
 
+from cl_jax.core.rows import Rows
 from cl_jax.method import Encoder, Sizes, State, Task
 from cl_jax.methods.finetune import Finetune
-from cl_jax.rows import Rows
 
 
 @dataclasses.dataclass(frozen=True)

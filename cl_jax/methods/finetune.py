@@ -2,19 +2,19 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 import optax
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from cl_jax import losses, transforms
-from cl_jax.memory import most_typical
+from cl_jax import transforms
+from cl_jax.core import losses
+from cl_jax.core.memory import most_typical
+from cl_jax.core.rows import Rows
+from cl_jax.heads.prototypes import Prototypes
 from cl_jax.method import Encoder, Method, Phase, Setup, Sizes, State, Task, with_class_means
-from cl_jax.models.model import Model
-from cl_jax.prototypes import Prototypes
-from cl_jax.rows import Rows
+from cl_jax.models.protocol import Model
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,5 +98,5 @@ class Finetune(Method):
         return state.memory.rows + task.rows[typical]
 
 
-def _cross_entropy(features: jax.Array, labels: jax.Array, to: Prototypes, _: Any) -> jax.Array:
+def _cross_entropy(features: jax.Array, labels: jax.Array, to: Prototypes, _: object) -> jax.Array:
     return losses.cross_entropy(to.scores(features), labels)

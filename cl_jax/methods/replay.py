@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 from pydantic import PositiveInt
 
-from cl_jax.memory import balanced_sample
+from cl_jax.core.memory import balanced_sample
+from cl_jax.core.rows import Rows
 from cl_jax.method import Encoder, Sizes, State, Task
 from cl_jax.methods.finetune import Finetune
-from cl_jax.rows import Rows
 
 
 @dataclasses.dataclass(frozen=True)

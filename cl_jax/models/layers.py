@@ -1,11 +1,10 @@
 """Pieces that the encoders share."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
+from jax.typing import DTypeLike
 
 
 def attend(
@@ -36,7 +35,9 @@ def _product(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return x @ kernel
 
 
-def _product_backward(saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> Any:
+def _product_backward(
+    saved: tuple[jax.Array, jax.Array], dy: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     x, kernel = saved
     return dy @ kernel.T, jnp.einsum("ti,to->io", x, dy)
 
@@ -44,16 +45,21 @@ def _product_backward(saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> Any:
 _product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_backward)
 
 
-def dense(width: int, dtype: Any, name: str) -> nn.Dense:
+def dense(width: int, dtype: DTypeLike, name: str) -> nn.Dense:
     """`nn.Dense`, with its kernel's gradient computed in the kernel's own layout.
 
     Autodiff computes that gradient's transpose, which costs a CPU a slow copy in every layer.
     """
 
-    def product(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    def product(x: jax.Array, kernel: jax.Array, *_: object, **__: object) -> jax.Array:
         return _product(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], width)
 
     return nn.Dense(width, dtype=dtype, dot_general=product, name=name)
+
+
+def gelu(x: jax.Array) -> jax.Array:
+    """The same function as `jax.nn.gelu(approximate=False)`, whose erfc is slower on a CPU."""
+    return 0.5 * x * (1 + jax.lax.erf(x * 2**-0.5))
 
 
 def record_input(module: nn.Module, path: tuple[str, ...], rows: jax.Array) -> None:

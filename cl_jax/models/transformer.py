@@ -9,12 +9,17 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
+from cl_jax._util.compiler import Arithmetic, Program
+from cl_jax.core import plan
+from cl_jax.core.arrays import Metric, Params
+from cl_jax.core.plan import Plan
+from cl_jax.core.rows import Batch, Rows
 from cl_jax.data import packing
+from cl_jax.models.features import Features, Pooling
 from cl_jax.models.ibca import IBCA, SelfAttention, TestContext
 from cl_jax.models.layers import dropout_key, record_input
-from cl_jax.prototypes import Metric
-from cl_jax.rows import Batch, Rows
 
 # As in BERT. Each layer starts near the identity, and a rare word's few updates outweigh its noise.
 _INIT = nn.initializers.normal(0.02)
@@ -39,7 +44,7 @@ class TransformerConfig:
     dropout: float = 0.0
     attention_dropout: float = 0.0
     word_dropout: float = 0.0
-    dtype: Any = jnp.float32
+    dtype: DTypeLike = jnp.float32
     ibca: bool = False
     context_rows: int = 1
     zero_probability: float = 0.3
@@ -60,7 +65,9 @@ class _Layer(nn.Module):
     axis_name: str | None
 
     @nn.compact
-    def __call__(self, x: jax.Array, mask: jax.Array, train: bool, saved: Any) -> jax.Array:
+    def __call__(
+        self, x: jax.Array, mask: jax.Array, train: bool, saved: tuple[jax.Array, jax.Array] | None
+    ) -> jax.Array:
         config = self.config
         norm = functools.partial(nn.LayerNorm, epsilon=1e-5, dtype=jnp.float32)
         dropout = nn.Dropout(config.dropout, deterministic=not train)
@@ -126,7 +133,15 @@ class TransformerClassifier:
     """A `Model`: the transformer on padded rows, with a linear layer as its classes."""
 
     config: TransformerConfig
+    plan: Plan = dataclasses.field(default_factory=plan.current)
     head: Metric = "dot"
+    pooling: Pooling = "mean"
+    pretrained: bool = False
+    lower: None = None
+
+    @property
+    def depth(self) -> int:
+        return self.config.layers
 
     @property
     def width(self) -> int:
@@ -136,21 +151,34 @@ class TransformerClassifier:
     def independent_rows(self) -> bool:
         return not self.config.ibca or self.config.test_context != "neighbour"
 
+    def with_features(self, features: Features) -> "TransformerClassifier":
+        return self
+
     def widened(self) -> "TransformerClassifier":
         return self
 
     def halved(self) -> "TransformerClassifier":
         return self
 
-    def init(self, key: jax.Array, rows: Rows) -> Any:
-        tokens = rows.tokens[:1]
-        params = jax.jit(Transformer(self.config).init)(key, tokens, tokens > 0)["params"]
-        # The saved context: random training rows of the first task. Integers never train.
-        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-        saved = rows[rng.integers(len(rows), size=max(self.config.context_rows, 1))]
-        return params | {"saved": {"tokens": saved.tokens, "lengths": saved.lengths}}
+    def init(self, seed: int, rows: Rows, arithmetic: Arithmetic) -> Params:
+        key = np.array([0, seed], np.uint32)
+        draw = Program("first weights", self._draw, arithmetic=arithmetic)
+        return draw(key, rows.tokens[:1]) | self._saved(rows, np.random.default_rng(key))
 
-    def stacked(self, params: Any) -> Any:
+    def outline(self, rows: Rows) -> Params:
+        drawn = jax.eval_shape(self._draw, np.zeros(2, np.uint32), rows.tokens[:1])
+        return drawn | self._saved(rows, np.random.default_rng(0))
+
+    def _draw(self, key: jax.Array, tokens: jax.Array) -> Params:
+        wrapped = jax.random.wrap_key_data(key, impl="threefry2x32")
+        return dict(Transformer(self.config).init(wrapped, tokens, tokens > 0)["params"])
+
+    def _saved(self, rows: Rows, rng: np.random.Generator) -> Params:
+        """The saved context: random training rows of the first task. Integers never train."""
+        saved = rows[rng.integers(len(rows), size=max(self.config.context_rows, 1))]
+        return {"saved": {"tokens": saved.tokens, "lengths": saved.lengths}}
+
+    def stacked(self, params: Params) -> bool:
         return False
 
     def training_batch(self, rows: Rows, members: Sequence[int], size: int, shards: int) -> Batch:
@@ -161,24 +189,26 @@ class TransformerClassifier:
 
     def inference_batches(self, rows: Rows, shards: int) -> Iterator[Batch]:
         # Who a row's neighbour is must not depend on the device count, so the size is fixed.
-        size = 64 if jax.default_backend() == "cpu" or not self.independent_rows else 256 * shards
+        size = 256 * shards if self.plan.accelerated and self.independent_rows else 64
         for start in range(0, max(len(rows), 1), size):
             members = range(start, min(start + size, len(rows)))
             yield packing.one_per_pack(rows, members, size, shards)
 
     def features(
-        self, params: Any, batch: Batch, key: jax.Array | None, axis_name: str | None
-    ) -> Any:
+        self, params: Params, batch: Batch, key: jax.Array | None, axis_name: str | None
+    ) -> jax.Array:
         if key is None:
             return self.apply(params, batch, axis_name)
         context, dropout = jax.random.split(key)
         rngs = {"context": context, "dropout": dropout_key(dropout, axis_name)}
         return self.apply(params, batch, axis_name, train=True, rngs=rngs)
 
-    def kernel_inputs(self, params: Any, batch: Batch, axis_name: str | None) -> Any:
+    def kernel_inputs(self, params: Params, batch: Batch, axis_name: str | None) -> Params:
         return self.apply(params, batch, axis_name, mutable="kernel_inputs")[1]["kernel_inputs"]
 
-    def apply(self, params: Any, batch: Batch, axis_name: str | None = None, **options: Any) -> Any:
+    def apply(
+        self, params: Params, batch: Batch, axis_name: str | None = None, **options: Any
+    ) -> Any:
         """Runs the module; `options` go to Flax's `apply`."""
         tokens, lengths = params["saved"]["tokens"], params["saved"]["lengths"]
         saved = tokens, jnp.arange(tokens.shape[1])[None] < lengths[:, None]

@@ -1,0 +1,1 @@
+"""The packaged data sets, each cut into tasks."""

@@ -1,0 +1,70 @@
+"""Examples as text, and a benchmark as a stream of tasks over them."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from cl_jax._util.errors import UserError
+from cl_jax.core.arrays import rank_in_class
+from cl_jax.data.readers.entities import Span
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    """A text, or a sentence with two entities.
+
+    Attributes:
+      label: the class id, from 0.
+      entities: the head's and the tail's characters in `text`, each with an exclusive end.
+      candidates: the class ids that the `candidates` rule scores this row against.
+      origin: the file and line, for error messages.
+    """
+
+    text: str
+    label: int
+    entities: tuple[Span, Span] | None = None
+    candidates: tuple[int, ...] = ()
+    origin: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    """A data set cut into tasks.
+
+    Attributes:
+      names: each class's name.
+      tasks: each task's class ids.
+      orders: the sequences of task ids that a run can choose from.
+      source: what `results.json` records of the files: their hashes, and any counts.
+    """
+
+    names: Sequence[str]
+    train: Sequence[Example]
+    test: Sequence[Example]
+    tasks: Sequence[Sequence[int]]
+    orders: Sequence[Sequence[int]]
+    source: Mapping[str, object]
+
+    def __post_init__(self) -> None:
+        taught = {example.label for example in self.train}
+        for example in self.test:
+            if example.label not in taught:
+                name = self.names[example.label]
+                raise UserError(f"{example.origin}: the class {name!r} has no training rows.")
+
+    def tasks_in_order(self, order: int) -> list[list[int]]:
+        """Each task's class ids, without the classes and tasks that have no training rows."""
+        taught = {example.label for example in self.train}
+        tasks = ([c for c in self.tasks[task] if c in taught] for task in self.orders[order])
+        return [task for task in tasks if task]
+
+    def held_out(self, share: float) -> "Benchmark":
+        """For tuning: the last `share` of each class's training rows replaces the test set."""
+        labels = np.array([example.label for example in self.train])
+        trains = rank_in_class(labels) < np.bincount(labels)[labels] * (1 - share)
+        if trains.all():
+            raise UserError(f"data.holdout={share} holds out no row.")
+        train, test = (list(itertools.compress(self.train, part)) for part in (trains, ~trains))
+        return dataclasses.replace(self, train=train, test=test)

@@ -1,0 +1,103 @@
+"""Fitting a version's calibration on taught rows, scored as if they had not been taught."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from cl_jax._util.errors import UserError
+from cl_jax.core.arrays import class_means, rank_in_class, unit
+from cl_jax.heads import calibration
+from cl_jax.heads.discriminant import Discriminant
+from cl_jax.heads.familiarity import Familiarity, Trials, gold_and_rivals
+from cl_jax.heads.whitening import Geometry
+from cl_jax.learner.encoder import LoadedEncoder
+from cl_jax.learner.predictor import geometry_of, has_own_rule
+from cl_jax.learner.snapshot import Sample
+from cl_jax.method import Prototypes, State
+
+_FOLDS, _FEWEST_ROWS = 5, 6
+_SCORES_AT_ONCE = 4_000_000
+
+
+class _Fold(NamedTuple):
+    """Some rows of the sample, and a head that does not count them.
+
+    Attributes:
+      state: the state to score with, unless the geometry's scores are the method's.
+      caps: the most that each row's cosine to its own class may be.
+    """
+
+    sample: Sample
+    geometry: Geometry
+    state: State | None = None
+    caps: np.ndarray | None = None
+
+
+def calibrate(
+    encoder: LoadedEncoder, state: State, sample: Sample, ids: np.ndarray
+) -> calibration.Calibration:
+    """`ids` are the classes in order of name, so that rounding ignores the order of teaching."""
+    if not _is_geometric(encoder, state):
+        scores = encoder.trainer.encoder.scores_of(state, sample.features[:1])
+        if not np.isfinite(scores[:, ids]).all():
+            raise UserError("The method gives no finite score to a class that it was taught.")
+    # A class of one row has none to hold out, and a few rows cannot speak for the rest.
+    counts = np.bincount(sample.rows.labels)
+    if 2 * (counts > 1).sum() < len(ids) or counts[counts > 1].sum() < _FEWEST_ROWS:
+        return calibration.Calibration()
+    folds = _folds(encoder, state, sample)
+    return calibration.fit([part for fold in folds for part in _trials(encoder, fold, ids)])
+
+
+def _is_geometric(encoder: LoadedEncoder, state: State) -> bool:
+    """Whether the method's scores are the cosines of `geometry_of`."""
+    head = state.head
+    cosines = type(head) is Discriminant or (type(head) is Prototypes and head.metric == "cosine")
+    return cosines and not has_own_rule(encoder.method)
+
+
+def _folds(encoder: LoadedEncoder, state: State, sample: Sample) -> Iterator[_Fold]:
+    """Cross-validation, if rows can leave the head."""
+    head, geometric = state.head, _is_geometric(encoder, state)
+    counts = head.counts if isinstance(head, Discriminant) else np.bincount(sample.rows.labels)
+    sample = sample[counts[sample.rows.labels] > 1]
+    if not head.accumulates:
+        geometry = geometry_of(encoder.method, state)
+        yield _Fold(sample, geometry, None if geometric else state, _caps(sample))
+        return
+    numbers = rank_in_class(sample.rows.labels) % _FOLDS
+    parts = [sample[numbers == number] for number in np.unique(numbers)]
+    if isinstance(head, Discriminant) and geometric:
+        leaving = [(part.features, part.rows.labels) for part in parts]
+        yield from map(_Fold, parts, head.without(leaving, exact=not encoder.trains))
+        return
+    for part in parts:
+        left = state.with_head(head.remove(part.features, part.rows.labels))
+        yield _Fold(part, geometry_of(encoder.method, left), left)
+
+
+def _caps(sample: Sample) -> np.ndarray:
+    """Each row's cosine to the mean of its class's other rows.
+
+    The encoder has seen these rows, so only a row's part in its prototype can be undone.
+    """
+    features, labels = unit(sample.features), sample.rows.labels
+    _, index, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    others = (class_means(features, labels) * counts[:, None])[index] - features
+    return (features * unit(others)).sum(axis=1)
+
+
+def _trials(encoder: LoadedEncoder, fold: _Fold, ids: np.ndarray) -> Iterator[Trials]:
+    """A few rows at a time, since all rows' scores for all classes may not fit the memory."""
+    familiarity, size = Familiarity.of(fold.geometry, ids), _SCORES_AT_ONCE // len(ids)
+    columns = np.zeros(ids.max() + 1, int)
+    columns[ids] = range(len(ids))
+    for start in range(0, len(fold.sample.features), size):
+        some = slice(start, start + size)
+        features, gold = fold.sample.features[some], columns[fold.sample.rows.labels[some]]
+        trials = familiarity.trials(features, gold, None if fold.caps is None else fold.caps[some])
+        if fold.state is not None:
+            scores = encoder.trainer.encoder.scores_of(fold.state, features)[:, ids]
+            trials = Trials(*gold_and_rivals(scores, gold), *trials[2:])
+        yield trials

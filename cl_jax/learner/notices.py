@@ -1,0 +1,51 @@
+"""What is worth a notice in a file to be taught: repeats, conflicts and look-alike labels."""
+
+import collections
+from collections.abc import Collection, Iterable, Mapping
+
+from cl_jax._util.errors import quote, warn
+from cl_jax.data.readers import Record
+from cl_jax.data.readers.columns import fold
+
+_SHOWN = 5
+
+
+def new_rows(records: Iterable[Record], taught: Mapping[bytes, set[str]]) -> list[Record]:
+    """The rows that are not repeats, in an order that does not depend on the file's."""
+    fresh: dict[bytes, dict[str, Record]] = collections.defaultdict(dict)
+    repeats, conflicts = [], []
+    for record in records:
+        digest = record.digest()
+        labels = taught.get(digest, set()) | fresh[digest].keys()
+        if record.label in labels:
+            repeats.append(record.origin)
+            continue
+        if labels:
+            conflicts.append(
+                f"{record.origin}: {quote(record.text)} has two labels, {min(labels)!r} and "
+                f"{record.label!r}. Both count; `relabel` moves a taught row."
+            )
+        fresh[digest][record.label] = record
+    if repeats:
+        count = "1 row was" if len(repeats) == 1 else f"{len(repeats)} rows were"
+        warn(f"{count} already taught or repeated. A duplicate counts once; see {repeats[0]}.")
+    _warn_of_each(conflicts, "texts have two labels")
+    return [fresh[digest][label] for digest in sorted(fresh) for label in sorted(fresh[digest])]
+
+
+def look_alikes(known: Collection[str], new: Iterable[str]) -> None:
+    spellings, messages = {fold(label): label for label in sorted(known)}, []
+    for label in (label for label in new if label not in known):
+        if (other := spellings.setdefault(fold(label), label)) != label:
+            messages.append(
+                f"The labels {other!r} and {label!r} differ only in case or spacing. They count "
+                "as two classes. Mend the file, or `relabel` a taught one."
+            )
+    _warn_of_each(messages, "labels look alike")
+
+
+def _warn_of_each(messages: list[str], what: str) -> None:
+    for message in messages[:_SHOWN]:
+        warn(message)
+    if len(messages) > _SHOWN:
+        warn(f"{len(messages) - _SHOWN} more {what}.")

@@ -1,7 +1,0 @@
-"""Users' own files, as people save them. Each format yields fields for `records` to check."""
-
-from cl_jax.readers.columns import ReadOptions
-from cl_jax.readers.records import Record
-from cl_jax.readers.sources import Source, describe, read
-
-__all__ = ["ReadOptions", "Record", "Source", "describe", "read"]

@@ -1,0 +1,1 @@
+"""Experiments: from a config to `results.json`, sweeps of them, and reports."""

@@ -1,0 +1,81 @@
+"""The data that a config names, loaded and tokenized."""
+
+import dataclasses
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from cl_jax._util.errors import UserError
+from cl_jax.configs import Settings
+from cl_jax.core.rows import Rows
+from cl_jax.data import prompts
+from cl_jax.data.benchmarks import demo, fewrel, newsgroups, tacred
+from cl_jax.data.example import Benchmark
+from cl_jax.models import hub
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """A benchmark as token rows. Each part is tokenized when it is first used.
+
+    Attributes:
+      tokenizer: always a pretrained one, so no test row shapes it.
+    """
+
+    benchmark: Benchmark
+    encoder_folder: Path
+    tokenizer: prompts.Tokenizer
+    max_length: int
+    prompt: prompts.Prompt
+
+    @property
+    def pairs(self) -> bool:
+        return self.benchmark.train[0].entities is not None
+
+    @functools.cached_property
+    def train(self) -> Rows:
+        return prompts.tokenize(self.benchmark.train, self.tokenizer, self.max_length, self.prompt)
+
+    @functools.cached_property
+    def test(self) -> Rows:
+        return prompts.tokenize(self.benchmark.test, self.tokenizer, self.max_length, self.prompt)
+
+    @functools.cached_property
+    def names(self) -> Rows:
+        """Each class's name, as a row."""
+        names = dict(enumerate(self.benchmark.names))
+        return prompts.tokenize_names(
+            names, self.pairs, self.tokenizer, self.max_length, self.prompt
+        )
+
+    @functools.cached_property
+    def candidates(self) -> np.ndarray | None:
+        """`[test rows, classes]`, true where a row lists a class; None if none does."""
+        listed = np.zeros((len(self.benchmark.test), len(self.benchmark.names)), bool)
+        for row, example in zip(listed, self.benchmark.test, strict=True):
+            row[list(example.candidates)] = True
+        return listed if listed.any() else None
+
+
+def load_corpus(settings: Settings) -> Corpus:
+    benchmark, encoder = _load_benchmark(settings), settings.encoder
+    if settings.data.holdout:
+        benchmark = benchmark.held_out(settings.data.holdout)
+    folder = hub.locate(encoder.name, weights=settings.model is None)
+    return Corpus(
+        benchmark, folder, hub.load_tokenizer(folder), encoder.max_length, settings.prompt()
+    )
+
+
+def _load_benchmark(settings: Settings) -> Benchmark:
+    data = settings.data
+    if data.name == "newsgroups":
+        return newsgroups.load(data.dir, data.shots, data.clean, data.words_only)
+    if data.shots is None:
+        raise UserError(f"data.shots must be a number for {data.name}.")
+    if data.name == "demo":
+        return demo.load(data.shots)
+    if data.name == "tacred":
+        return tacred.load(data.dir, data.shots, data.protocol, data.split_seed)
+    return fewrel.load(data.dir, data.shots, data.protocol)

@@ -1,0 +1,72 @@
+"""From a config to the objects that it describes."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+
+from cl_jax._util.compiler import Arithmetic
+from cl_jax._util.errors import UserError
+from cl_jax.configs import Settings
+from cl_jax.method import Model, Sizes
+from cl_jax.models import pretrained
+from cl_jax.models.transformer import TransformerClassifier, TransformerConfig
+from cl_jax.runs.corpus import Corpus, load_corpus
+from cl_jax.runs.evaluation import TestSet
+from cl_jax.runs.order import Stream
+from cl_jax.training.sharding import Devices, Mode
+from cl_jax.training.trainer import Trainer
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    settings: Settings
+    corpus: Corpus
+    trainer: Trainer
+
+    @functools.cached_property
+    def test(self) -> TestSet:
+        corpus, limits = self.corpus, self.settings.eval
+        sizes = limits.per_class, limits.final_per_class
+        return TestSet(corpus.test, corpus.candidates, *sizes, self.settings.seed)
+
+    def stream(self, order: int) -> Stream:
+        corpus = self.corpus
+        tasks = self.trainer.method.group(corpus.benchmark.tasks_in_order(order))
+        return Stream(corpus.train, corpus.names, tasks, (self.settings.seed, order))
+
+
+def build(settings: Settings, mode: Mode = "jit", corpus: Corpus | None = None) -> Experiment:
+    """Loads the data, unless a sweep passes the `corpus` that its runs share. No weight is read."""
+    corpus = corpus or load_corpus(settings)
+    sizes = Sizes(classes=len(corpus.benchmark.names), rows=len(corpus.train))
+    devices = Devices(mode, Arithmetic(settings.precision, settings.deterministic))
+    trainer = Trainer(_model(settings, corpus), settings.build_method(), sizes, devices)
+    return Experiment(settings, corpus, trainer)
+
+
+def _model(settings: Settings, corpus: Corpus) -> Model:
+    dtype, max_length = jnp.dtype(settings.dtype), settings.encoder.max_length
+    if settings.model is not None:
+        options: dict[str, Any] = settings.model.model_dump()
+        if settings.dropout is not None:
+            options |= {key: settings.dropout for key in options if key.endswith("dropout")}
+        return TransformerClassifier(
+            TransformerConfig(len(corpus.tokenizer), max_length, dtype=dtype, **options)
+        )
+    window = min(settings.encoder.window or max_length, max_length)
+    if window < max_length and corpus.pairs:
+        raise UserError("encoder.window is for plain texts. An entity pair is read at once.")
+    model = pretrained.load(
+        corpus.encoder_folder,
+        corpus.pairs,
+        window,
+        dropout=settings.dropout or 0.0,
+        dtype=dtype,
+        longest=int(corpus.train.lengths.max()),
+    )
+    if model.window < window:
+        key = "window" if settings.encoder.window else "max_length"
+        raise UserError(f"encoder.{key} is past this encoder's {model.window} positions.")
+    return model

@@ -1,0 +1,131 @@
+"""What each table of a comparison holds."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+from cl_jax.core import metrics
+from cl_jax.runs import results
+from cl_jax.runs.report import published
+from cl_jax.runs.report.comparison import Comparison, Run, Series
+
+# Text, or the values of one figure over runs.
+Cell = str | Sequence[float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """A row may be shorter than the headers. Its first cell is its name."""
+
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    decimals: int = 2
+
+
+def progress(run: Run) -> Table:
+    """One run so far."""
+    rows: list[list[Cell]] = [[rule, *map(_known, own)] for rule, own in run["accuracy"].items()]
+    rows.append(["test rows", *map(str, run["test_rows_by_task"])])
+    headers = ["after task", *_numbers(len(run["test_rows_by_task"]))]
+    return Table(f"order {run['order']}, {run['seconds']:.0f} s", headers, rows)
+
+
+def accuracy(comparison: Comparison, rule: str) -> Table:
+    others = published.figures(comparison, rule)
+    columns = [own.columns("accuracy", rule) for own in comparison.series]
+    tasks = max([*map(len, columns), *map(len, others.values())])
+    rows: list[list[Cell]] = []
+    for own, by_task in zip(comparison.series, columns, strict=True):
+        gap: list[Cell] = [""] * (tasks - len(by_task))
+        # A finished run with fewer steps has learnt several tasks at once.
+        cells = [*gap, *by_task] if own.runs[0]["complete"] else [*by_task, *gap]
+        counts = str(len(own.runs)), str(own.runs[0]["test_rows"])
+        rows.append([own.name, *cells, *counts, _known(own.sampling_error(rule))])
+    rows += [[name, *map(_known, values)] for name, values in others.items()]
+    headers = ["after task", *_numbers(tasks), "runs", "test rows", "sampling error"]
+    return Table(f"accuracy by {rule}", headers, rows)
+
+
+def summary(comparison: Comparison, rule: str) -> Table:
+    def row(own: Series) -> list[Cell]:
+        def over_runs(values: Sequence[Sequence[float | None]]) -> list[float]:
+            return [value for tasks in values for value in _known(metrics.mean(tasks))]
+
+        return [
+            own.name,
+            over_runs([run["matrices"][rule][-1] for run in own.runs]),
+            *(
+                over_runs([run["forgetting"][kind][rule] for run in own.runs])
+                for kind in FORGETTING
+            ),
+            [run["train_seconds"] for run in own.runs],
+        ]
+
+    headers = ["", "task mean", *FORGETTING.values(), "training seconds"]
+    return Table(f"summary by {rule}", headers, [row(own) for own in comparison.series])
+
+
+def forgetting(comparison: Comparison, rule: str) -> Table:
+    """The AGCKD paper's Table 2."""
+    rows = [(own.name, own.columns("forgetting", "eq15", rule)) for own in comparison.series]
+    return _by_task(f"{FORGETTING['eq15']} by {rule}", "of task", rows)
+
+
+def first_task_errors(comparison: Comparison, rule: str) -> Table:
+    """The AGCKD paper's Table 3."""
+    rows = []
+    for own in comparison.series:
+        if within := own.columns("within_first_task", rule):
+            matrices = (run["matrices"][rule] for run in own.runs if "within_first_task" in run)
+            overall = [[row[0] for row in step] for step in zip(*matrices, strict=True)]
+            for rivals, steps in (("its own classes", within), ("all classes", overall)):
+                errors = [[100 - value for value in step if value is not None] for step in steps]
+                rows.append((f"{own.name}: among {rivals}", errors))
+    return _by_task(f"error on the first task by {rule}", "after task", rows)
+
+
+def offsets(comparison: Comparison) -> Table:
+    """Each run's mean over its tasks."""
+    rows: list[list[Cell]] = []
+    for own in comparison.series:
+        measured = [run["offsets"] for run in own.runs if "offsets" in run]
+        means = [[m for o in measured for m in _known(metrics.mean(o[k]))] for k in results.OFFSETS]
+        rows += [[own.name, *means]] if any(means) else []
+    return Table("offset distances", ["", *OFFSETS.values()], rows, decimals=4)
+
+
+def confused(series: Series, most: int = 10) -> Table:
+    """Counts are exact, so a pair must be among those that every run recorded."""
+    counts = [
+        {(a, b): n for a, b, n in run["confused"]} for run in series.runs if "confused" in run
+    ]
+    pairs = [pair for pair in (counts[0] if counts else ()) if all(pair in own for own in counts)]
+    pairs.sort(key=lambda pair: -sum(own[pair] for own in counts))
+    names = series.results.get("classes", [])
+    rows = [[names[a], names[b], [own[a, b] for own in counts]] for a, b in pairs[:most]]
+    return Table("most confused pairs", ["gold", "predicted", "rows"], rows, decimals=1)
+
+
+def main_tables(comparison: Comparison, everything: bool = False) -> list[Table]:
+    """The accuracy under each rule and, if asked, the other measures that the runs recorded."""
+    kinds = [accuracy, *([summary, forgetting, first_task_errors] if everything else [])]
+    tables = [kind(comparison, rule) for kind, rule in itertools.product(kinds, comparison.rules)]
+    return [table for table in [*tables, *[offsets(comparison)] * everything] if table.rows]
+
+
+FORGETTING = {"eq15": "forgetting (Eq. 15)", "best_minus_last": "forgetting (best minus last)"}
+OFFSETS = dict(zip(results.OFFSETS, ("AOD of rows", "AOD of prototypes", "ROD"), strict=True))
+
+
+def _by_task(title: str, corner: str, rows: Sequence[tuple[str, Sequence[Cell]]]) -> Table:
+    tasks = max((len(cells) for _, cells in rows), default=0)
+    return Table(title, [corner, *_numbers(tasks)], [[name, *own] for name, own in rows if own])
+
+
+def _numbers(count: int) -> list[str]:
+    return [str(number + 1) for number in range(count)]
+
+
+def _known(value: float | None) -> list[float]:
+    return [] if value is None else [value]

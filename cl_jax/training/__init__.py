@@ -1,0 +1,1 @@
+"""Running a method on the devices: the task loop, training, inference and checkpoints."""

@@ -1,0 +1,52 @@
+"""The one loop that learns a task. It knows no method by name."""
+
+import math
+
+import numpy as np
+
+from cl_jax._util import progress
+from cl_jax._util.errors import UserError
+from cl_jax.method import Phase, State, Task
+from cl_jax.training.trainer import Trainer
+
+
+def learn(trainer: Trainer, state: State, task: Task) -> State:
+    """Runs the method's phases on one task. The arrays of the given state are consumed."""
+    encoder = trainer.encoder
+    with encoder.learning(state):
+        for number, phase in enumerate(trainer.method.phases(trainer.model, task)):
+            if phase.fresh_optimizer:
+                state = trainer.reset_optimizers(state, phase.trains)
+            state = phase.start(encoder, state)
+            for epoch in range(phase.epochs):
+                name = f"task {task.index + 1}, {phase.name}, epoch {epoch + 1}/{phase.epochs}"
+                state = phase.before_epoch(encoder, state)
+                state = _train_epoch(trainer, state, phase, task.rng(number, epoch), epoch, name)
+                state = phase.after_epoch(encoder, state)
+            state = phase.finish(encoder, state)
+        state = trainer.method.end_task(encoder, state, task)
+    if not np.isfinite(np.asarray(state.head.centres())).all():
+        raise _diverged(f"A prototype is not finite after task {task.index + 1}")
+    return trainer.place(state)
+
+
+def _train_epoch(
+    trainer: Trainer, state: State, phase: Phase, rng: np.random.Generator, epoch: int, name: str
+) -> State:
+    rows, step = phase.rows(state, rng), 0
+    with progress.bar(name, math.ceil(len(rows) / phase.batch_size), "step") as bar:
+        for so_far in trainer.train(state, phase, rows, rng, epoch):
+            for loss in so_far.losses:
+                step += 1
+                if not math.isfinite(loss):
+                    raise _diverged(f"The loss is non-finite ({loss}) at {name}, step {step}")
+                bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+            if not so_far.finite:
+                raise _diverged(f"A weight or prototype is not finite after {name}")
+            bar.update(len(so_far.losses))
+            state = so_far.state
+    return state
+
+
+def _diverged(what: str) -> UserError:
+    return UserError(f"{what}. Nothing of this task was saved. Try a lower learning rate.")
