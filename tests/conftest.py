@@ -2,17 +2,16 @@
 
 import functools
 import http.server
-import json
 import os
+import re
 import threading
 
 import hypothesis
-import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 from cl_jax._util import runtime
-from tests.helpers import FILLER, TOPICS, stop, write_newsgroups, write_relations
+from cl_jax.data.benchmarks import demo
+from tests.helpers import FILLER, TOPICS, stop, write_encoder, write_newsgroups, write_relations
 
 # Tiny models spend their time compiling, mostly in LLVM's optimizer. XLA's own passes still run.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -55,41 +54,15 @@ def serve(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def encoder(tmp_path_factory):
-    """A three-layer BERT with random weights, saved under the original checkpoint's names."""
-    folder = tmp_path_factory.mktemp("encoder")
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[", "]", "mask", *TOPICS, *FILLER]
-    words += [f"[unused{number}]" for number in range(4)]
-    (folder / "vocab.txt").write_text("\n".join(words) + "\n")
-    width, ffn, layers, positions = 32, 48, 3, 64
-    config = {
-        "model_type": "bert",
-        "vocab_size": len(words),
-        "hidden_size": width,
-        "num_hidden_layers": layers,
-        "num_attention_heads": 4,
-        "intermediate_size": ffn,
-        "max_position_embeddings": positions,
-    }
-    (folder / "config.json").write_text(json.dumps(config))
+    return write_encoder(tmp_path_factory.mktemp("encoder"), [*TOPICS, *FILLER], layers=3)
 
-    shapes = {"embeddings.LayerNorm.gamma": (width,), "embeddings.LayerNorm.beta": (width,)}
-    for name, size in (("word", len(words)), ("position", positions), ("token_type", 2)):
-        shapes[f"embeddings.{name}_embeddings.weight"] = size, width
-    dense = {f"attention.self.{name}": (width, width) for name in ("query", "key", "value")}
-    dense["attention.output.dense"] = width, width
-    dense |= {"intermediate.dense": (ffn, width), "output.dense": (width, ffn)}
-    for layer in (f"encoder.layer.{index}" for index in range(layers)):
-        for name, shape in dense.items():
-            shapes |= {f"{layer}.{name}.weight": shape, f"{layer}.{name}.bias": shape[:1]}
-        for norm in (f"{layer}.attention.output.LayerNorm", f"{layer}.output.LayerNorm"):
-            shapes |= {f"{norm}.gamma": (width,), f"{norm}.beta": (width,)}
-    rng = np.random.default_rng(0)
-    tensors = {
-        f"bert.{name}": rng.normal(name.endswith("gamma"), 0.15, shape).astype(np.float32)
-        for name, shape in shapes.items()
-    }
-    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
-    return folder
+
+@pytest.fixture(scope="session")
+def demo_encoder(tmp_path_factory):
+    """It knows the demo's words, and is deep enough for `agckd_plus` to freeze a layer."""
+    texts = " ".join(row.text for row in demo.load(5).train).lower()
+    known = sorted(set(re.findall(r"\w+", texts)))
+    return write_encoder(tmp_path_factory.mktemp("demo_encoder"), known, layers=4)
 
 
 @pytest.fixture(scope="session")

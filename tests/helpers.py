@@ -1,10 +1,12 @@
 """Writers of tiny data sets, and short ways to run on them."""
 
+import json
 import sys
 import time
 
 import jax
 import numpy as np
+from safetensors.numpy import save_file
 
 from cl_jax import configs
 from cl_jax.core.rows import Rows
@@ -13,6 +15,43 @@ from cl_jax.runs import experiment, order, runner
 TOPICS = [f"topic{letter}" for letter in "abcdefghijklmnop"]
 FILLER = [f"word{letter}" for letter in "abcdefghijklmnopqrst"]
 SPLIT = "CFRLdata_10_100_10_5"
+
+
+def write_encoder(folder, known, layers):
+    """A BERT with random weights, saved under the original checkpoint's names."""
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[", "]", "mask", *known]
+    words += [f"[unused{number}]" for number in range(4)]
+    (folder / "vocab.txt").write_text("\n".join(words) + "\n")
+    width, ffn, positions = 32, 48, 64
+    config = {
+        "model_type": "bert",
+        "vocab_size": len(words),
+        "hidden_size": width,
+        "num_hidden_layers": layers,
+        "num_attention_heads": 4,
+        "intermediate_size": ffn,
+        "max_position_embeddings": positions,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+
+    shapes = {"embeddings.LayerNorm.gamma": (width,), "embeddings.LayerNorm.beta": (width,)}
+    for name, size in (("word", len(words)), ("position", positions), ("token_type", 2)):
+        shapes[f"embeddings.{name}_embeddings.weight"] = size, width
+    dense = {f"attention.self.{name}": (width, width) for name in ("query", "key", "value")}
+    dense["attention.output.dense"] = width, width
+    dense |= {"intermediate.dense": (ffn, width), "output.dense": (width, ffn)}
+    for layer in (f"encoder.layer.{index}" for index in range(layers)):
+        for name, shape in dense.items():
+            shapes |= {f"{layer}.{name}.weight": shape, f"{layer}.{name}.bias": shape[:1]}
+        for norm in (f"{layer}.attention.output.LayerNorm", f"{layer}.output.LayerNorm"):
+            shapes |= {f"{norm}.gamma": (width,), f"{norm}.beta": (width,)}
+    rng = np.random.default_rng(0)
+    tensors = {
+        f"bert.{name}": rng.normal(name.endswith("gamma"), 0.15, shape).astype(np.float32)
+        for name, shape in shapes.items()
+    }
+    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    return folder
 
 
 def write_relations(folder):

@@ -1,17 +1,24 @@
 import dataclasses
+import importlib
+import itertools
+import json
 import re
 import runpy
 import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
-from cl_jax import cli, configs, methods
+from cl_jax import Learner, cli, configs, methods
 from cl_jax.learner.encoder import DEFAULT_ENCODERS
+from cl_jax.models import architectures
 from cl_jax.runs import results
 from cl_jax.runs.report import comparison
-from tests.helpers import arguments
+from tests.helpers import TOPICS, arguments, text_rows
+from tests.test_released import MODULES
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -29,15 +36,48 @@ def test_the_example_runs_and_its_assertions_hold(page):
 
 
 def test_the_learner_example_runs_on_the_shipped_files(encoder, tmp_path, monkeypatch):
-    """On a random encoder, so the answer is checked only for its form."""
-    code = example("learner.md").partition("assert")[0]
+    """On a random encoder that knows a few of their words, which is enough for its assertion."""
+    folder = shutil.copytree(encoder, tmp_path / "encoder")
+    vocabulary = (folder / "vocab.txt").read_text()
+    for old, new in zip(TOPICS, ("refund", "my", "i", "is", "the", "back"), strict=False):
+        vocabulary = vocabulary.replace(old, new)
+    (folder / "vocab.txt").write_text(vocabulary)
     shutil.copytree(DOCS.parent / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(DEFAULT_ENCODERS, "text", str(encoder))
+    monkeypatch.setitem(DEFAULT_ENCODERS, "text", str(folder))
+    code = example("learner.md")
+    assert "assert " in code
     exec(code, names := {})
-    assert names["answer"].keys() == {"label", "score"}
     assert names["model"].learn("examples/tickets_week2.csv")["classes"] == 5
     assert names["model"].diff("examples/tickets_test.csv")["not_checked"] == []
+
+
+@pytest.mark.parametrize("method", ["analytic", "agckd"])
+def test_the_new_architecture_learns(encoder, tmp_path, monkeypatch, method):
+    monkeypatch.setattr(architectures, "PACKAGED", dict(architectures.PACKAGED))
+    exec(example("architecture.md"), {"__name__": __name__})
+    shapes = dict.fromkeys(("query", "key", "value"), (32, 32))
+    shapes |= {"ffn_in": (64, 32), "ffn_out": (32, 64), "norm": (32,)}
+    rng = np.random.default_rng(0)
+    tensors = {"words.weight": rng.normal(size=(48, 32))}
+    for layer, (name, shape) in itertools.product(range(2), shapes.items()):
+        tensors[f"{layer}.{name}.weight"] = rng.normal(name == "norm", 0.1, shape)
+        tensors[f"{layer}.{name}.bias"] = np.zeros(shape[0])
+    save_file(tensors, tmp_path / "model.safetensors")
+    config = {"model_type": "tiny", "width": 32, "layers": 2, "words": 48}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    shutil.copy(encoder / "vocab.txt", tmp_path)
+    model = Learner(tmp_path / "taught", encoder=tmp_path, method=method)
+    for topics in (TOPICS[:2], TOPICS[2:4]):
+        model.learn(text_rows(topics))
+    assert model.evaluate(text_rows(TOPICS[:4], seed=1), abstain=False)["accuracy"] >= 90
+
+
+def test_the_reference_has_every_public_name():
+    page = (DOCS / "api.md").read_text("utf-8")
+    names = [name for module in MODULES for name in importlib.import_module(module).__all__]
+    names += [name for name in vars(Learner) if not name.startswith("_")]
+    assert not [name for name in names if not re.search(rf"[`.]{name}[`(]", page)]
 
 
 def test_the_outside_method_learns_and_is_reported(fewrel, tmp_path, monkeypatch, capsys):

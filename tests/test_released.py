@@ -10,13 +10,14 @@ import typing
 from pathlib import Path
 
 import pytest
-import cl_jax.learner
 
+import cl_jax.learner
 from cl_jax import Learner, cli, configs, methods
 from cl_jax.runs import results
 from tests.helpers import arguments
 
 SAVED = Path(__file__).parent / "saved"
+STOPPED_RUN = {"encoder.name": "encoder", "encoder.max_length": 24, "method.learning_rate": 1e-2}
 MODULES = ("cl_jax", "cl_jax.method", "cl_jax.models.ibca", "cl_jax.steps", "cl_jax.transforms")
 # The rest of these classes is for the loop. Flax writes the rest of a module.
 PARTLY_PUBLIC = {
@@ -86,19 +87,41 @@ def test_the_public_names_are_the_listed_ones():
     assert not public_names() - listed, "Add a new name to public.txt, if it is meant to last."
 
 
-@pytest.mark.parametrize("name", ["text", "relation", "agckd", "agckd_plus"])
-def test_a_model_saved_in_format_1_answers_as_it_did(name):
-    expected = json.loads((SAVED / "answers.json").read_text())[name]
-    learner = Learner(SAVED / name, encoder=SAVED / "encoder")
-    for ours, theirs in zip(learner.predict(expected["rows"]), expected["answers"], strict=True):
+@pytest.mark.parametrize(
+    "name", ["text", "relation", "agckd", "agckd_plus", "format_2/text", "format_2/agckd_plus"]
+)
+def test_a_saved_model_answers_as_it_did_and_again_after_an_update_is_undone(name, tmp_path):
+    folder = SAVED / name
+    expected = json.loads((folder.parent / "answers.json").read_text())[folder.name]
+    learner = Learner(shutil.copytree(folder, tmp_path / "model"), encoder=SAVED / "encoder")
+    before, info = learner.predict(expected["rows"]), learner.info()
+    for ours, theirs in zip(before, expected["answers"], strict=True):
         assert ours == theirs | {"score": pytest.approx(theirs["score"], abs=1e-3)}
 
+    new = [{"text": "<e1>a</e1> <e2>b</e2>" if info["kind"] == "relation" else "a b", "label": "z"}]
+    learner.learn(new)
+    assert learner.info()["classes"] == info["classes"] | {"z": 1} and learner.info()["format"] == 2
+    assert learner.predict(new, abstain=False)[0]["label"] == "z"
+    assert learner.rollback()["version"] == info["version"]
+    again = Learner(tmp_path / "model", encoder=SAVED / "encoder")
+    assert again.predict(expected["rows"]) == before
+    for path in filter(Path.is_file, folder.glob("*/*")):
+        assert (tmp_path / "model" / path.relative_to(folder)).read_bytes() == path.read_bytes()
 
-def test_a_run_stopped_in_format_1_ends_as_it_did(tmp_path, monkeypatch):
+
+@pytest.mark.parametrize("run", ["run", "format_2/run"])
+def test_a_stopped_run_ends_as_it_did(run, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(SAVED, tmp_path / "saved"))
-    changes = {"encoder.name": "encoder", "encoder.max_length": 24, "method.learning_rate": 1e-2}
-    assert cli.main(arguments("demo.py", changes, "run")) == 0
-    (ours,), (theirs,) = (results.read(Path(p))["runs"] for p in ("run", "finished.json"))
-    assert ours["offsets"]["aod"][:-1] == theirs["offsets"]["aod"][:-1]
+    (stopped,) = results.read(Path(run))["runs"]
+    assert cli.main(arguments("demo.py", STOPPED_RUN, run)) == 0
+    (ours,), (theirs,) = (results.read(Path(p))["runs"] for p in (run, "finished.json"))
+    assert ours["offsets"]["aod"][:-1] == stopped["offsets"]["aod"]
     for key in ("aod", "rod"):
         assert ours["offsets"][key][-1] == pytest.approx(theirs["offsets"][key][-1], rel=1e-2)
+
+
+def test_a_checkpoint_in_format_1_needs_its_results_to_vouch_for_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(SAVED, tmp_path / "saved"))
+    Path("run/results.json").unlink()
+    assert cli.main(arguments("demo.py", STOPPED_RUN, "run")) == 2
+    assert "does not say which run made it" in capsys.readouterr().err

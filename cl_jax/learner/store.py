@@ -166,9 +166,15 @@ class Store:
         ranked = [*line, *sorted(parents.keys() - line, reverse=True)]
         self.read(self.find())  # Never trade whole versions for a damaged one.
         index.versions = [version for version in index.versions if version.number in ranked[:keep]]
+        try:
+            used = self._used(index.versions)
+        except blocks.Damaged as error:
+            raise UserError(f"{error}. Restore it, or keep fewer versions.") from error
         with self._saving():
             self._commit(index)
-        self._tidy()  # Here a failure must be heard: the user may be erasing data.
+        # Here a failure must be heard: the user may be erasing data.
+        blocks.keep_only(self.folder / _BLOCKS, used)
+        self._tidy()
         return sorted(ranked[keep:])
 
     def sizes(self) -> dict[int, int]:
@@ -191,6 +197,9 @@ class Store:
         if version.format == 1:
             return []
         return json.loads(blocks.checked(self._path(version), version.sha256))["blocks"]
+
+    def _used(self, versions: list[Version]) -> set[str]:
+        return {name for version in versions for name, _ in self._blocks(version)}
 
     def _commit(self, index: Index) -> None:
         atomic.write(self.folder / _INDEX, (index.model_dump_json(indent=1) + "\n").encode())
@@ -218,7 +227,7 @@ class Store:
         if not unlisted:
             return
         try:
-            used = {name for version in versions for name, _ in self._blocks(version)}
+            used = self._used(versions)
         except blocks.Damaged:  # Any block may be that version's, so all stay until it is pruned.
             return
         blocks.keep_only(self.folder / _BLOCKS, used)

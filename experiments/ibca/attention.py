@@ -1,6 +1,6 @@
 """The IBCA paper's Figure 2: first-layer attention of both jointly trained models.
 
-    python experiments/ibca_attention.py --output attention.png
+    python experiments/ibca/attention.py --output attention.png
 
 As in the paper, the row is one that IBCA gets right and the plain model gets wrong: the first
 such that, like its context, fills a third to two thirds of the length.
@@ -11,17 +11,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ibca_runs import MODELS, SETTINGS, Runs
 from matplotlib import colors, figure
+from runs import MODELS, SETTINGS, Runs
 
 from cl_jax.core.rows import Rows
 from cl_jax.data import packing
+from cl_jax.method import State
 
 
-def attention(built: Any, state: Any, pair: Rows) -> np.ndarray:
+def attention(built: Any, state: State, pair: Rows) -> np.ndarray:
     """`[heads, real queries, keys]` of the second row, whose context is the first."""
     batch = packing.one_per_pack(pair, [0, 1], size=2, shards=1)
-    _, sown = built.engine.model.apply(built.engine.params(state), batch, mutable="intermediates")
+    params = built.trainer.encoder.params(state)
+    _, sown = built.trainer.model.apply(params, batch, mutable="intermediates")
     (weights,) = sown["intermediates"]["layer_0"]["attention"]["weights"]
     return np.asarray(weights[1, :, : pair.lengths[1]])
 
@@ -33,9 +35,9 @@ def main() -> None:
     models, right = {}, {}
     for name in ("IBCA", "plain"):
         built, stream, state = grid.trained(SETTINGS["joint"] | MODELS[name])
-        rows = stream.test.rows[stream.test.select(np.concatenate(stream.tasks), final=True)]
+        rows = built.test.rows[built.test.select(np.concatenate(stream.tasks), final=True)]
         models[name] = built, state
-        right[name] = built.engine.scores(state, rows).argmax(axis=1) == rows.labels
+        right[name] = built.trainer.encoder.scores(state, rows).argmax(axis=1) == rows.labels
 
     length = rows.tokens.shape[1]
     medium = np.abs(rows.lengths / length - 0.5) < 1 / 6

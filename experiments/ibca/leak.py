@@ -1,6 +1,6 @@
 """How much a test neighbour gives away: Table 1's IBCA models, scored in three ways.
 
-    python experiments/ibca_leak.py
+    python experiments/ibca/leak.py
 
 Only here is a test set ever read sorted by class. The runner always shuffles it.
 """
@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from ibca_runs import MODELS, SETTINGS, Overrides, Runs
+from runs import MODELS, SETTINGS, Overrides, Runs
 from tabulate import tabulate
 
 from cl_jax._util import provenance
@@ -25,11 +25,11 @@ WAYS = {
 
 def accuracy(grid: Runs, changes: Overrides, context: str, by_class: bool) -> float | None:
     built, stream, state = grid.trained(changes, test_context=context)
-    rows = stream.test.rows[stream.test.select(np.concatenate(stream.tasks), final=True)]
+    rows = built.test.rows[built.test.select(np.concatenate(stream.tasks), final=True)]
     if by_class:
         rows = rows[np.argsort(rows.labels, kind="stable")]
     return metrics.percent(
-        metrics.beats(built.engine.scores(state, rows), rows.labels, np.array(True))
+        metrics.beats(built.trainer.encoder.scores(state, rows), rows.labels, np.array(True))
     )
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from cl_jax import configs
 from cl_jax._util import runtime
 from cl_jax.cli.run import parse_overrides
-from cl_jax.runs import experiment, results
+from cl_jax.method import State
+from cl_jax.runs import experiment, order, results, runner
 from cl_jax.runs.corpus import Corpus, load_corpus
-from cl_jax.training import loop
 
 Overrides = dict[str, Any]
 MODELS: dict[str, Overrides] = {"plain": {"model.ibca": False}, "IBCA": {"model.ibca": True}}
@@ -51,13 +51,15 @@ class Runs:
 
     def run(self, changes: Overrides) -> results.Results:
         settings = self.settings(changes)
-        return experiment.run(settings, self.folder(changes), corpus=self.corpus(settings))
+        return runner.run(settings, self.folder(changes), corpus=self.corpus(settings))
 
-    def trained(self, changes: Overrides, **model: Any) -> tuple[experiment.Experiment, Any, Any]:
+    def trained(
+        self, changes: Overrides, **model: Any
+    ) -> tuple[experiment.Experiment, order.Stream, State]:
         """A finished run's objects, stream and final state, under other `model` settings."""
         self.run(changes)
         settings = self.settings(changes | {f"model.{key}": v for key, v in model.items()})
         built = experiment.build(settings, corpus=self.corpus(settings))
-        stream = built.stream(order := settings.orders[0])
-        checkpoints = experiment.checkpoints(self.folder(changes), order)
-        return built, stream, loop.restore(built.engine, stream, checkpoints)[0]
+        stream = built.stream(number := settings.orders[0])
+        checkpoints = runner.checkpoints(self.folder(changes), number)
+        return built, stream, order.restore(built.trainer, stream, checkpoints)[0]

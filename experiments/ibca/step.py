@@ -1,6 +1,6 @@
 """The cost of an IBCA training step beside a plain one, in turns on the same real rows.
 
-python experiments/ibca_step.py
+python experiments/ibca/step.py
 """
 
 import argparse
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from ibca_runs import MODELS, Runs
+from runs import MODELS, Runs
 
 from cl_jax._util import provenance
 from cl_jax.runs import experiment
@@ -21,17 +21,18 @@ class Timer:
     def __init__(self, grid: Runs, model: str) -> None:
         settings = grid.settings(MODELS[model])
         built = experiment.build(settings, corpus=grid.corpus(settings))
-        self.engine, self.task = built.engine, built.stream(0).task(0)
-        self.phase = self.engine.method.phases(self.engine.model, self.task)[0]
-        state = self.engine.start(jax.random.key(0), self.task.rows)
-        self.state = self.phase.start(self.engine, state)
+        self.trainer, self.task = built.trainer, built.stream(0).task(0)
+        self.phase = self.trainer.method.phases(self.trainer.model, self.task)[0]
+        state = self.trainer.start(0, self.task.rows)
+        self.state = self.phase.start(self.trainer.encoder, state)
 
     def milliseconds(self, steps: int) -> float:
         rows = self.task.rows[: steps * self.phase.batch_size]
         started = time.perf_counter()
-        epoch = list(self.engine.train(self.state, self.phase, rows, self.task.rng()))
-        self.state = jax.block_until_ready(epoch[-1][0])
-        return round(1000 * (time.perf_counter() - started) / len(epoch), 2)
+        epoch = list(self.trainer.train(self.state, self.phase, rows, self.task.rng()))
+        self.state = jax.block_until_ready(epoch[-1].state)
+        taken = sum(len(so_far.losses) for so_far in epoch)
+        return round(1000 * (time.perf_counter() - started) / taken, 2)
 
 
 def main() -> None:

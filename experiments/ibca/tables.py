@@ -1,8 +1,8 @@
 """The IBCA paper's tables on 20 Newsgroups, and the tuning behind them.
 
-    python experiments/ibca_tables.py table1
-    python experiments/ibca_tables.py table2
-    python experiments/ibca_tables.py tuning
+    python experiments/ibca/tables.py table1
+    python experiments/ibca/tables.py table2
+    python experiments/ibca/tables.py tuning
 
 Each cell is an ordinary run under --workdir, so a stopped command resumes and the tables share
 the runs that they have in common. --config and its overrides are those of `cl-jax run`.
@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ibca_runs import MODELS, SETTINGS, Overrides, Runs
+from runs import MODELS, SETTINGS, Overrides, Runs
 from tabulate import tabulate
 
 from cl_jax._util.errors import UserError

@@ -1,7 +1,7 @@
 """The learner's accuracy on Banking77 and SemEval-2010 Task 8, from their own files.
 
-    python experiments/learner_accuracy.py banking77 FOLDER --output banking77.json
-    python experiments/learner_accuracy.py semeval FOLDER --output semeval.json
+    python experiments/learner/accuracy.py banking77 FOLDER --output banking77.json
+    python experiments/learner/accuracy.py semeval FOLDER --output semeval.json
 
 The first folder holds train.csv and test.csv; the second, TRAIN_FILE.TXT and TEST_FILE_FULL.TXT.
 """
@@ -89,7 +89,8 @@ def _calibration_error(scores: np.ndarray, right: np.ndarray, known: np.ndarray)
 
 
 def banking77(folder: Path, scratch: Path) -> dict[str, Any]:
-    train, test, draws = read(folder / "train.csv"), read(folder / "test.csv"), []
+    train, test = read(folder / "train.csv"), read(folder / "test.csv")
+    draws: list[dict[str, Any]] = []
     for draw in range(_DRAWS):
         model = Learner(scratch / str(draw))
         model.learn(shots(train, draw))

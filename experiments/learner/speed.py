@@ -1,6 +1,6 @@
 """The learner's speed and memory on Banking77, beside sentence-transformers.
 
-    python experiments/learner_speed.py FOLDER --output learner_speed.json
+    python experiments/learner/speed.py FOLDER --output learner_speed.json
 
 FOLDER holds train.csv and test.csv. It needs sentence-transformers, and a Unix system.
 """
@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from learner_accuracy import Rows, command, read, shots, write
+from accuracy import Rows, command, read, shots, write
 
 from cl_jax import Learner
 from cl_jax._util import provenance, runtime
@@ -85,11 +85,15 @@ def peak_memory_gb(model: Path, rows: Rows, count: int, scratch: Path) -> float:
     """Of a whole `predict` command, on `count` different rows."""
     texts = zip(range(count), itertools.cycle(rows))
     file = write(scratch / "many.csv", [(f"{text} {n // len(rows)}", c) for n, (text, c) in texts])
-    line = [sys.executable, "-m", "cl_jax", "predict", str(model), str(file)]
+    return command_memory_gb("predict", model, file)
+
+
+def command_memory_gb(*words: object) -> float:
+    line = [sys.executable, "-m", "cl_jax", *map(str, words)]
     with subprocess.Popen(line, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise RuntimeError("predict failed")
+        raise RuntimeError(f"{words[0]} failed")
     return round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, 3)
 
 

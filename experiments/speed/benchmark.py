@@ -1,11 +1,15 @@
 """Times this code beside transformers' PyTorch BERT, on real FewRel rows.
 
-    python experiments/benchmark.py --output experiments/results/benchmark.json
+    python experiments/speed/benchmark.py --output experiments/results/benchmark.json
 
-Each contender has its own process, so that its peak memory is its own. The tuned peer gets this
+Each contender has its own process, so that its peak memory is its own. The tuned peers get this
 code's allocator settings; the published style, like the published code, has none. They take turns
 on the same rows, round after round, so that a machine whose speed drifts is fair to all. A ratio
 is the median of the rounds' ratios. It needs PyTorch.
+
+On a GPU, add the strongest peer and more work:
+
+    python experiments/speed/benchmark.py --graphed --dtype bfloat16 --steps 60 --rows 8000
 """
 
 import argparse
@@ -26,7 +30,8 @@ from tabulate import tabulate
 from cl_jax import configs
 from cl_jax._util import provenance, runtime
 from cl_jax.core.rows import Rows
-from cl_jax.models import pretrained
+from cl_jax.models import hub
+from cl_jax.models.architectures import Bert
 from cl_jax.runs import corpus
 
 _contender: Any = None
@@ -54,7 +59,8 @@ def _costs() -> dict[str, Any]:
 
 def _useful_flops(folder: Path, rows: Rows) -> dict[str, float]:
     """The dense products of a full BERT on a mean row's real tokens: no padding, no projection."""
-    config = pretrained.load_config(folder)
+    config = hub.load_architecture(folder)
+    assert isinstance(config, Bert)
     square, ffn = config.width**2, config.width * config.ffn_width
     forward, kernel_grads = 4 * square + 2 * ffn, square + 2 * ffn
     scale = 2 * config.layers * float(rows.lengths.mean())
@@ -78,6 +84,9 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
         "tuned": (peers.Tuned, data.encoder_folder, arguments.dtype),
         "published": (peers.Published, data.encoder_folder, arguments.dtype),
     }
+    if arguments.graphed:
+        kinds["graphed"] = peers.Graphed, data.encoder_folder, arguments.dtype
+    others = [name for name in kinds if name != "cl_jax"]
     spawn = multiprocessing.get_context("spawn")
     pools = {
         name: ProcessPoolExecutor(1, spawn, None if name == "published" else runtime.configure)
@@ -87,12 +96,12 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     def call(name: str, *work: Any) -> tuple[float, Any]:
         return pools[name].submit(_timed, *work).result()
 
-    for group in (("tuned", "published"), ("cl_jax",)):  # Compiling is timed, so it runs alone.
+    for group in (others, ["cl_jax"]):  # Compiling is timed, so it runs alone.
         for started in [pools[name].submit(_start, *kinds[name]) for name in group]:
             started.result()
     features = {name: call(name, "infer", data.test[: peers.COMPARED])[1] for name in kinds}
     features["cl_jax"] = pools["cl_jax"].submit(_untrained_features).result()
-    for name in ("tuned", "published"):
+    for name in others:
         call(name, "train", data.train[: peers.BATCH], 0)
 
     rates: dict[str, dict[str, list[float]]] = {name: {"train": [], "infer": []} for name in kinds}
@@ -136,6 +145,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=200, help="inference rows a round")
     parser.add_argument("--matmul", type=int, default=2048, help="side of the reference product")
     parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
+    parser.add_argument("--graphed", action="store_true", help="add the CUDA graph peer")
     parser.add_argument("--encoder", default="google-bert/bert-base-uncased")
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()

@@ -1,6 +1,6 @@
 """Evaluation time and device memory on some FewRel test rows, and on ten times as many.
 
-    python experiments/scaling.py --output experiments/results/scaling.json
+    python experiments/speed/scaling.py --output experiments/results/scaling.json
 
 The small sets are timed before and after the large one, of which they are the ten parts. Device
 memory is the most bytes in live JAX arrays, sampled whenever a batch is made.
@@ -19,12 +19,12 @@ import numpy as np
 from cl_jax import configs, method
 from cl_jax._util import provenance, runtime
 from cl_jax.core.rows import Batch, Rows
-from cl_jax.models.pretrained import PretrainedBert
+from cl_jax.models.pretrained import Pretrained
 from cl_jax.runs import evaluation, experiment
 
 
 @dataclasses.dataclass(frozen=True)
-class Watched(PretrainedBert):
+class Watched(Pretrained):
     live_bytes: list[int] = dataclasses.field(default_factory=list)
 
     def inference_batches(self, rows: Rows, shards: int) -> Iterator[Batch]:
@@ -42,18 +42,16 @@ def main() -> None:
     runtime.configure()
     overrides = {"method.name": "frozen", "encoder.name": arguments.encoder}
     built = experiment.build(configs.load("fewrel.py", overrides))
-    engine, stream = built.engine, built.stream(0)
-    engine.model = model = Watched(**vars(engine.model))
-    state = method.with_class_means(
-        engine, engine.start(jax.random.key(0), stream.train), stream.train
-    )
+    encoder, stream = built.trainer.encoder, built.stream(0)
+    encoder.inference.model = model = Watched(**vars(encoder.inference.model))
+    state = method.with_class_means(encoder, built.trainer.start(0, stream.train), stream.train)
 
     def measure(indices: np.ndarray) -> dict[str, Any]:
-        engine.forget_features()
+        encoder.forget()
         model.live_bytes.clear()
-        test = dataclasses.replace(stream.test, rows=stream.test.rows[indices], candidates=None)
+        test = dataclasses.replace(built.test, rows=built.test.rows[indices], candidates=None)
         started = time.perf_counter()
-        evaluation.evaluate(engine, state, test, stream.tasks, final=True)
+        evaluation.evaluate(encoder, state, test, stream.tasks, final=True)
         return {"seconds": time.perf_counter() - started, "device_bytes": max(model.live_bytes)}
 
     parts = np.arange(10 * arguments.rows).reshape(10, -1)

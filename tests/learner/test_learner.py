@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import chex
 import numpy as np
 import pytest
 
@@ -12,7 +13,7 @@ TEST = text_rows(TOPICS[:6], 4, seed=1)
 
 @pytest.fixture(scope="module")
 def base(encoder, tmp_path_factory):
-    """A model of four classes, whose engine the other learners borrow so as to compile once."""
+    """A model of four classes, whose encoder the other learners borrow so as to compile once."""
     learner = Learner(tmp_path_factory.mktemp("base") / "model", encoder=encoder)
     learner.learn(text_rows(TOPICS[:4]))
     return learner
@@ -124,6 +125,49 @@ def test_moving_rows_equals_teaching_them_so(new):
         model.relabel(right)
     assert model.info()["classes"] == dict.fromkeys(TOPICS[:4], 6)
     assert_alike(model, new("direct", right))
+
+
+def many(topic, count, skip=0):
+    return [f"{topic} {topic} {a} {b}" for a in FILLER for b in FILLER][skip : skip + count]
+
+
+def assert_same_statistics(first, second):
+    """Above 20 rows a class the calibration's sample may differ, but the head may not."""
+
+    def statistics(learner):
+        snapshot = learner._snapshot()
+        ranks = snapshot.state["extra.ranks"]
+        factors = np.split(snapshot.state["extra.factors"], ranks.cumsum())
+        counts, means = snapshot.state["extra.counts"], snapshot.state["extra.means"]
+        return {
+            name: (counts[c], means[c], factors[c].T @ factors[c])
+            for name, c in snapshot.header.ids().items()
+        }
+
+    chex.assert_trees_all_close(statistics(first), statistics(second), atol=1e-4)
+    ranked = ([a["top"][0]["label"] for a in answers(m)] for m in (first, second))
+    assert next(ranked) == next(ranked)
+
+
+@pytest.mark.parametrize("count", [40, 150])  # Fewer rows than a feature has numbers, and more.
+def test_moving_rows_of_large_classes_is_exact(new, count):
+    right = [(text, topic) for topic in TOPICS[:3] for text in many(topic, count)]
+    model = new("mended", [(text, "topicb") for text, _ in right[:30]] + right[30:])
+    model.relabel(right[:30])
+    assert_same_statistics(model, new("direct", right))
+
+
+@pytest.mark.filterwarnings("ignore:.*two labels")
+@pytest.mark.parametrize("own", [0, 30])
+def test_a_text_under_both_merged_labels_counts_once(new, own):
+    shared, apart, later = many("topica", 100), many("topicb", own), many("topica", 100, 100)
+    other = [(text, "topicc") for text in many("topicc", 10)]
+    model = new("merged", [(t, "topica") for t in shared] + other)
+    model.learn([(text, "topicb") for text in shared + apart])
+    assert model.rename("topicb", "topica")["rows"] == 110 + own
+    model.learn([(text, "topica") for text in later])
+    direct = new("direct", [(text, "topica") for text in shared + apart + later] + other)
+    assert_same_statistics(model, direct)
 
 
 def test_diff_says_what_broke_and_who_took_it(model):

@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import json
 import os
 import signal
 import subprocess
@@ -57,6 +58,13 @@ def files(store):
     return sorted(path.name for path in store.folder.rglob("*") if path.name != ".lock")
 
 
+def needed(store):
+    """The names of all that the listed versions use."""
+    listings = [store.folder / f"versions/{v.number}.json" for v in store.index().versions]
+    blocks = {name for path in listings for name, _ in json.loads(path.read_text())["blocks"]}
+    return sorted([*blocks, *(path.name for path in listings), "blocks", "model.json", "versions"])
+
+
 @pytest.fixture
 def store(tmp_path):
     add(store := Store(tmp_path / "model"))
@@ -76,11 +84,10 @@ def test_a_kill_at_any_step_of_a_save_leaves_a_whole_version(tmp_path):
                 assert status == -signal.SIGKILL
                 outcomes.add((whole(store) or 0) - (before or 0))
     assert outcomes == {0, 1}
-    versions = [f"{version.number}.safetensors" for version in store.index().versions]
-    assert files(store) == sorted([*versions, "model.json", "versions"])
+    assert files(store) == needed(store)
 
 
-@pytest.mark.parametrize("failing_call", [0, 2])
+@pytest.mark.parametrize("failing_call", [0, 2, 4])  # The list of blocks, a block, the index.
 def test_a_full_disk_leaves_the_model_and_no_litter(store, monkeypatch, failing_call):
     before, calls = files(store), itertools.count()
 
@@ -102,15 +109,43 @@ def test_a_second_writer_is_refused_and_a_reader_is_not(store):
     assert add(store).number == 2
 
 
-def test_a_damaged_version_is_refused_and_can_be_left(store):
+@pytest.mark.parametrize("part", ["versions", "blocks"])
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_damaged_version_is_refused_and_can_be_left(store, part, lost):
+    before = set((store.folder / part).iterdir())
     add(store)
-    path = store.folder / "versions/2.safetensors"
-    path.write_bytes(path.read_bytes()[:-1] + b"\1")
+    path = min(set((store.folder / part).iterdir()) - before)
+    path.unlink() if lost else path.write_bytes(path.read_bytes()[:-1] + b"\1")
     learner = Learner(store.folder)
     for act in (learner.info, learner.prune):
-        with pytest.raises(UserError, match=r"2\.safetensors is damaged"):
+        with pytest.raises(UserError, match=f"{path.name} is {'missing' if lost else 'damaged'}"):
             act()
     assert learner.rollback()["version"] == 1
+    assert learner.prune() == [2] and whole(store) == 1 and files(store) == needed(store)
+
+
+def test_versions_share_all_but_what_changed_and_prune_erases_the_rest(tmp_path):
+    store, rng = Store(tmp_path / "model"), np.random.default_rng(0)
+    rows, secret = rng.random((1000, 768), np.float32), rng.random(768, np.float32)
+    with store.writing():
+        for own in (np.insert(rows, 500, secret, axis=0), rows):
+            store.add({"rows": own}, "test", 1, 1)
+    assert store.sizes()[1] > rows.nbytes > 15 * store.sizes()[2]
+
+    def holds_secret():
+        return any(secret[:4].tobytes() in p.read_bytes() for p in store.folder.glob("blocks/*"))
+
+    assert holds_secret()
+    assert store.prune(1) == [1] and not holds_secret()
+    assert (store.read(store.find())["rows"] == rows).all()
+
+
+def test_a_new_version_never_rests_on_a_damaged_block(store):
+    arrays = store.read(store.find())
+    min(store.folder.glob("blocks/*")).write_bytes(b"torn")
+    with store.writing():
+        version = store.add(arrays, "test", 1, 1)
+    assert (store.read(version)["x"] == arrays["x"]).all()
 
 
 @pytest.mark.parametrize(
@@ -119,14 +154,14 @@ def test_a_damaged_version_is_refused_and_can_be_left(store):
         ("{", "damaged"),
         ("[]", "damaged"),
         ('{"format": 1}', "damaged"),
-        ('{"format": 2}', "upgrade"),
+        ('{"format": 3}', "upgrade"),
     ],
 )
 def test_a_bad_index_is_refused(store, content, message):
     (store.folder / "model.json").write_text(content)
     with pytest.raises(UserError, match=message):
         add(store)
-    assert "1.safetensors" in files(store)
+    assert "1.json" in files(store)
 
 
 def test_other_folders_are_left_alone(tmp_path):

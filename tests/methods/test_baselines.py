@@ -56,7 +56,6 @@ def test_bert_with_prototypes_learns_its_last_task(on_bert, untrained, name, sto
     means = state.prototypes.with_means(built.trainer.encoder.features(state, rows), rows.labels)
     np.testing.assert_allclose(state.prototypes.vectors, means.vectors, atol=1e-5)
     ours, frozen = records[-1], untrained[-1]
-    print(name, ours["accuracy"], ours["by_task"], frozen["accuracy"], frozen["by_task"])
     if name == "finetune":  # It favours the last task, at the cost of the others.
         assert ours["by_task"]["all_seen"][-1] > frozen["by_task"]["all_seen"][-1]
     else:

@@ -1,13 +1,17 @@
 import json
+import os
 import shutil
 import subprocess
+import threading
+import time
 
 import chex
 import filelock
 import pytest
 
-from cl_jax import cli
+from cl_jax import UserError, cli
 from cl_jax.runs import results
+from cl_jax.training import checkpoint
 from tests.helpers import SPLIT, arguments, build, command, start, to_host, wait_for_checkpoint
 
 
@@ -121,6 +125,55 @@ def test_a_non_finite_loss_leaves_the_last_checkpoint_whole(fewrel, tmp_path, ca
     state = start(build("fewrel.py", overrides), tmp_path)[1]
     assert state.prototypes.valid.sum() == 4
     chex.assert_tree_all_finite(state)
+
+
+def test_a_checkpoint_serves_only_the_run_that_made_it(noisy, finished, tmp_path, capsys):
+    shutil.copytree(finished / "checkpoints", tmp_path / "checkpoints")
+    message = error_of(capsys, arguments("fewrel.py", noisy | {"data.shots": 1}, tmp_path))
+    assert "from a run with config.data.shots=5, but this one has 1" in message
+    assert not (tmp_path / "results.json").exists()
+    assert cli.main(arguments("fewrel.py", noisy, tmp_path)) == 0
+    assert scores(tmp_path) == scores(finished)
+
+
+@pytest.mark.parametrize("plan", ["cpu", "accelerator"])
+def test_results_are_never_ahead_of_their_checkpoint(fewrel, tmp_path, monkeypatch, capsys, plan):
+    saved, write = [], checkpoint._write
+
+    def tasks_in_results():
+        return sum(len(run["test_rows_by_task"]) for run in results.read(tmp_path)["runs"])
+
+    def slow_then_full(folder, arrays, beside):
+        time.sleep(0.2)
+        assert threading.current_thread() is not threading.main_thread()
+        assert tasks_in_results() == max(saved, default=0)
+        if len(beside.records) == 8:
+            raise UserError("The disk is full.")
+        write(folder, arrays, beside)
+        saved.append(len(beside.records))
+
+    monkeypatch.setenv("CL_JAX_PLAN", plan)
+    monkeypatch.setattr(checkpoint, "_write", slow_then_full)
+    words = arguments("fewrel.py", fewrel | {"method.name": "frozen"}, tmp_path)
+    assert "The disk is full" in error_of(capsys, words)
+    assert tasks_in_results() == saved[-1] < 8
+
+
+def test_runs_that_start_together_on_an_empty_cache(fewrel, tmp_path):
+    environment = os.environ | {"CL_JAX_CACHE": str(tmp_path / "cache")}
+    lines = [
+        command("fewrel.py", fewrel | {"method.name": "frozen"}, tmp_path / name) for name in "abc"
+    ]
+    processes = [subprocess.Popen(line, env=environment) for line in lines]
+    assert [process.wait() for process in processes] == [0, 0, 0]
+    assert scores(tmp_path / "a") == scores(tmp_path / "b") == scores(tmp_path / "c")
+
+
+def test_a_bucket_is_not_taken_for_a_local_folder(fewrel, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(arguments("fewrel.py", fewrel, "gs://bucket/run"))
+    assert "must be a local folder" in capsys.readouterr().err and not os.listdir()
 
 
 def test_a_damaged_checkpoint_is_named(noisy, finished, tmp_path, capsys):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from tests.training.parallel import record_losses
 def jobs(fewrel, newsgroups):
     return {
         "agckd": ("fewrel.py", fewrel | {"method.learning_rate": "1e-4"}),
+        "objective": ("fewrel.py", fewrel | {"method.name": "tests.own_code:Contrastive"}),
         "ibca": (
             "newsgroups.py",
             newsgroups | {"dropout": "0.0", "method.epochs": "1", "method.learning_rate": "1e-3"},
@@ -58,7 +60,7 @@ def learnt(built, folder):
         if "attention" in layer:
             # The softmax cancels a key bias, so its gradient is rounding, which Adam magnifies.
             del layer["attention"]["key"]["bias"]
-    return state.weights, state.prototypes, state.memory
+    return state.weights, state.prototypes, state.memory, state.auxiliary
 
 
 def accuracy(folder):
@@ -130,6 +132,27 @@ def test_a_killed_process_ends_its_peer_and_a_restart_finishes(jobs, same_as_one
         for process in processes:
             finish(process)
     same_as_one_device("agckd", tmp_path, whole=False)
+
+
+def test_sigterm_ends_a_run_on_several_hosts(jobs, tmp_path):
+    with two_hosts(jobs["agckd"], tmp_path) as processes:
+        wait_for_checkpoint(processes[0], tmp_path)
+        for process in processes:
+            process.terminate()
+        assert [process.wait(timeout=60) for process in processes] == [-signal.SIGTERM] * 2
+    assert not results.read(tmp_path)["runs"][0]["complete"]
+
+
+@pytest.mark.parametrize("mode", ["jit", "pmap"])
+def test_an_objective_spans_devices_under_the_accelerators_plan(
+    jobs, same_as_one_device, tmp_path, mode, monkeypatch
+):
+    monkeypatch.setenv("CL_JAX_PLAN", "accelerator")
+    with started([*arguments(*jobs["objective"], tmp_path), "--parallel", mode], 4) as process:
+        finish(process)
+    monkeypatch.undo()
+    assert results.read(tmp_path)["hardware"]["plan"] == "accelerator"
+    same_as_one_device("objective", tmp_path)
 
 
 def test_step_transform_and_ibca_in_a_users_own_pmap_and_shard_map():

@@ -1,0 +1,27 @@
+"""The speed benchmark's peers compute what this code computes."""
+
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from tests.helpers import build
+
+PEERS = runpy.run_path(str(Path(__file__).parents[1] / "experiments/speed/peers.py"))
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("Tuned", 1e-4), ("Graphed", 0.2)])
+def test_a_peer_loads_float16_weights_agrees_and_trains(encoder, tmp_path, name, tolerance):
+    folder = shutil.copytree(encoder, tmp_path / "half")
+    halved = {k: x.astype(np.float16) for k, x in load_file(folder / "model.safetensors").items()}
+    save_file(halved, folder / "model.safetensors", metadata={"format": "pt"})
+    built = build("demo.py", {"encoder.name": str(folder), "encoder.max_length": "64"})
+    rows, peer = built.corpus.train[:10], PEERS[name](folder, "float32")
+    ours = built.trainer.encoder.features(built.trainer.start(0, rows), rows)
+    np.testing.assert_allclose(peer.infer(rows), ours, atol=tolerance)
+    before = peer.kernels[-1][0].detach().clone()
+    peer.train(rows, 0)
+    assert (peer.kernels[-1][0] != before).any()
