@@ -73,7 +73,7 @@ def prepared_splits(builder: tfds.core.DatasetBuilder) -> dict[str, list[dict[st
     root.mkdir(parents=True, exist_ok=True)
     tfds.disable_progress_bar()
     with filelock.FileLock(root / "lock"), contextlib.redirect_stdout(io.StringIO()):
-        if builder.is_prepared():  # Perhaps by another run, since this builder looked.
+        if Path(builder.data_dir).exists():  # Perhaps from another run, since this builder looked.
             builder.info.read_from_directory(builder.data_dir)
         config = tfds.download.DownloadConfig(try_download_gcs=False)
         builder.download_and_prepare(download_config=config)
