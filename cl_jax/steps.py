@@ -21,7 +21,8 @@ def train_step(
     Args:
       loss: `loss(params, *args)` returns a loss and a weight for each row. The step minimizes
         their weighted mean, so rows of weight zero can fill a batch.
-      optimizer: any optax transformation.
+      optimizer: any optax transformation. One that takes extra arguments gets the step's keyword
+        arguments, and the loss as `value` unless they replace it, as `reduce_on_plateau` needs.
       axis_name: inside `pmap` or `shard_map`, the axis along which the batch is split. The mean
         is then over all devices' rows, however unevenly the weights fall.
 
@@ -52,10 +53,11 @@ def train_step(
         return jax.lax.pcast(leaf, axis_name, to="varying")
 
     def step(
-        params: PyTree, opt_state: optax.OptState, *args: PyTree
+        params: PyTree, opt_state: optax.OptState, *args: PyTree, **extra: PyTree
     ) -> tuple[PyTree, PyTree, jax.Array]:
         value, grads = total(jax.value_and_grad(share)(jax.tree.map(per_device, params), *args))
-        updates, opt_state = optimizer.update(grads, opt_state, params)
+        update = optax.with_extra_args_support(optimizer).update
+        updates, opt_state = update(grads, opt_state, params, **{"value": value} | extra)
         return optax.apply_updates(params, updates), opt_state, value
 
     return step

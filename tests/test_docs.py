@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from cl_jax import Learner, cli, configs, methods
+from cl_jax import Learner, UserError, cli, configs, methods
 from cl_jax.learner.encoder import DEFAULT_ENCODERS
 from cl_jax.models import architectures
 from cl_jax.runs import results
@@ -54,8 +54,8 @@ def test_the_learner_example_runs_on_the_shipped_files(encoder, tmp_path, monkey
 
 @pytest.mark.parametrize("method", ["analytic", "agckd"])
 def test_the_new_architecture_learns(encoder, tmp_path, monkeypatch, method):
-    monkeypatch.setattr(architectures, "PACKAGED", dict(architectures.PACKAGED))
-    exec(example("architecture.md"), {"__name__": __name__})
+    exec(example("architecture.md"), names := {"__name__": __name__})
+    monkeypatch.setitem(architectures.PACKAGED, "tiny", names["Tiny"])
     shapes = dict.fromkeys(("query", "key", "value"), (32, 32))
     shapes |= {"ffn_in": (64, 32), "ffn_out": (32, 64), "norm": (32,)}
     rng = np.random.default_rng(0)
@@ -71,6 +71,9 @@ def test_the_new_architecture_learns(encoder, tmp_path, monkeypatch, method):
     for topics in (TOPICS[:2], TOPICS[2:4]):
         model.learn(text_rows(topics))
     assert model.evaluate(text_rows(TOPICS[:4], seed=1), abstain=False)["accuracy"] >= 90
+    (tmp_path / "config.json").write_text(json.dumps(config | {"words": 50}))
+    with pytest.raises(UserError, match=r"do not fit its config.*words.*\(48, 32\)"):
+        Learner(tmp_path / "other", encoder=tmp_path).learn(text_rows(TOPICS[:2]))
 
 
 def test_the_reference_has_every_public_name():

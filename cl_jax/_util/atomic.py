@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 
 def temporary(path: Path) -> Path:
@@ -11,9 +13,15 @@ def temporary(path: Path) -> Path:
 
 def write(path: Path, content: bytes | memoryview, sync_folder: bool = True) -> None:
     """To write many files in one folder, pass `sync_folder=False` and call `sync` once."""
+    with writing(path, sync_folder) as file:
+        file.write(content)
+
+
+@contextlib.contextmanager
+def writing(path: Path, sync_folder: bool = True) -> Iterator[IO[bytes]]:
     try:
         with temporary(path).open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         temporary(path).replace(path)

@@ -1,6 +1,7 @@
 """Settings of the whole process. The command line applies them; importing cl_jax does not."""
 
 import ctypes
+import gc
 import os
 import platform
 from pathlib import Path
@@ -28,6 +29,7 @@ def configure(share_gpu: bool = False) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # They show for cached files too.
     _keep_freed_memory()
+    gc.set_threshold(200_000)  # Imports and large models make many objects, and few cycles.
     import jax
 
     if jax.config.values["jax_compilation_cache_dir"] is None:

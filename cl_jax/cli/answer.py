@@ -23,6 +23,8 @@ def add_commands(commands: common.Commands) -> None:
     for parser in (evaluate, diff):
         parser.add_argument("--json", action="store_true", help="print one JSON object")
     predict.add_argument("--top-k", type=int, metavar="K", help="also list the K best labels")
+    predict.add_argument("--explain", action="store_true", help="also list the nearest taught rows")
+    common.add_output(predict, "the input's rows with their predictions")
     diff.add_argument("--before", type=int, metavar="VERSION", help="default: the one before")
     diff.add_argument("--after", type=int, metavar="VERSION", help="default: the current one")
     diff.add_argument(
@@ -37,7 +39,12 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _predict(arguments: argparse.Namespace) -> None:
     options = _options(arguments) | {"top_k": arguments.top_k, "version": arguments.version}
-    for answer in common.learner(arguments).stream(arguments.file, **options):
+    options |= {"explain": arguments.explain, "output": arguments.output}
+    answers = common.learner(arguments).stream(arguments.file, **options)
+    if arguments.output:
+        print(f"Rows written to {arguments.output}: {sum(1 for _ in answers):,}.")
+        return
+    for answer in answers:
         print(json.dumps(answer), flush=arguments.file == "-")
 
 

@@ -7,20 +7,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from cl_jax._util import runtime
+from cl_jax.data.readers.columns import FORMATS
 
 if TYPE_CHECKING:
     from cl_jax.learner import Learner
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 _READ_OPTIONS = {
-    "text_column": "the column of the texts",
+    "text_column": "the column of the texts; repeat it to join several",
     "label_column": "the column of the labels",
     "head_column": "the column of the first entities",
     "tail_column": "the column of the second entities",
+    "format": f"if the content does not tell: {', '.join(FORMATS)}",
+    "split": "the part of a JSON file, such as train",
     "sheet": "the sheet of a workbook",
-    "encoding": "if not UTF-8, UTF-16 or Windows-1252",
+    "encoding": "a text encoding, if the detected one is wrong",
 }
-_FILE = "CSV, TSV, xlsx, JSON, JSON Lines, a folder for each class, or - for standard input"
+_FILE = "a table, JSON, a labelling tool's export, a folder for each class, or - for standard input"
 
 
 def model_command(
@@ -52,11 +55,18 @@ def local_path(text: str) -> Path:
     return Path(text)
 
 
-def add_file(parser: argparse.ArgumentParser, meaning: str = _FILE) -> None:
-    parser.add_argument("file", metavar="FILE", help=meaning)
+def add_file(parser: argparse.ArgumentParser, meaning: str = _FILE, optional: bool = False) -> None:
+    parser.add_argument("file", nargs="?" if optional else None, metavar="FILE", help=meaning)
     group = parser.add_argument_group("reading FILE (seldom needed)")
     for name, text in _READ_OPTIONS.items():
-        group.add_argument(f"--{name.replace('_', '-')}", metavar="NAME", help=text)
+        action = "append" if name == "text_column" else "store"
+        group.add_argument(f"--{name.replace('_', '-')}", action=action, metavar="NAME", help=text)
+
+
+def add_output(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument(
+        "--output", metavar="OUT", help=f"a .csv, .xlsx or .jsonl file for {meaning}"
+    )
 
 
 def read_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -19,6 +19,12 @@ def outcome(model: str, version: Figures) -> str:
     return f"{model} is at version {version['version']} ({_plain(version['action'])}): {size}."
 
 
+def reading(read: Figures) -> str:
+    columns = ", ".join(f"{role} from {quote(name)}" for role, name in read["columns"].items())
+    size = f"{_count(read['rows'], 'row')} in {_count(read['classes'], 'class', 'classes')}"
+    return f"Read {size} as {_plain(read['format'])}: {columns}."
+
+
 def info(model: Figures) -> str:
     encoder, fitted = model["encoder"], model["calibration"]
     revision = f" at {encoder['revision'][:10]}" if encoder["revision"] else ""
@@ -26,6 +32,7 @@ def info(model: Figures) -> str:
         ("Version", model["version"]),
         ("Reads", "entity pairs" if model["kind"] == "relation" else "texts"),
         ("Method", model["method"]["name"]),
+        ("Keeps its texts", "yes" if model["keeps_rows"] else "no"),
         ("Encoder", encoder["name"] + revision),
         ("Abstains below", f"{fitted['threshold']:g} (fitted on {_count(fitted['rows'], 'row')})"),
     ]

@@ -13,6 +13,11 @@ def add_commands(commands: common.Commands) -> None:
     learn.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of that method"
     )
+    learn.add_argument(
+        "--keep-rows",
+        action="store_true",
+        help="a new model stores its texts, for audit and --explain",
+    )
 
     relabel = common.model_command(commands, _relabel, "rename or merge a class, or move rows")
     relabel.usage = "%(prog)s MODEL OLD NEW\n       %(prog)s MODEL FILE"
@@ -40,7 +45,9 @@ def _learn(arguments: argparse.Namespace) -> None:
         raise UserError(f"--set takes KEY=VALUE, not {bad[0]!r}.")
     settings = {key: literal(text) for key, text in (p.split("=", 1) for p in arguments.set)}
     learn, options = common.learner(arguments).learn, common.read_options(arguments)
-    _show(arguments, learn(arguments.file, settings=settings, **options))
+    outcome = learn(arguments.file, settings=settings, keep_rows=arguments.keep_rows, **options)
+    print(model_tables.reading(outcome["read"]))
+    _show(arguments, outcome)
 
 
 def _relabel(arguments: argparse.Namespace) -> None:

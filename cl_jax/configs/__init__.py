@@ -1,6 +1,15 @@
 """Experiment configs. Each file's `get_config` returns an `ml_collections.ConfigDict`."""
 
 from cl_jax.configs._loading import default_config, literal, load, stem
-from cl_jax.configs._schema import Settings, resolve
+from cl_jax.configs._schema import READING_KEYS, Settings, resolve, stored_method
 
-__all__ = ["Settings", "default_config", "literal", "load", "resolve", "stem"]
+__all__ = [
+    "READING_KEYS",
+    "Settings",
+    "default_config",
+    "literal",
+    "load",
+    "resolve",
+    "stem",
+    "stored_method",
+]

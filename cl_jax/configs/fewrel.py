@@ -15,5 +15,4 @@ def get_config() -> ConfigDict:
     config.data.name = "fewrel"
     config.encoder.name = "google-bert/bert-base-uncased"
     config.method.name = "agckd"
-    config.dropout = 0.0
     return config

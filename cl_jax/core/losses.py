@@ -1,4 +1,4 @@
-"""The losses of the AGCKD paper, one value a row.
+"""Losses on class scores, one value a row. Equations are those of the AGCKD paper.
 
 `scores` is `[n, classes]`, with `-inf` for a class that has not been learnt.
 """
@@ -30,6 +30,12 @@ def similarity_loss(scores: jax.Array, labels: jax.Array, threshold: float) -> j
 def general_loss(scores: jax.Array, labels: jax.Array, threshold: float) -> jax.Array:
     """Eq. 7: the encoder's loss."""
     return cross_entropy(scores, labels) + similarity_loss(scores, labels, threshold)
+
+
+def hinges(scores: jax.Array, labels: jax.Array, margin: float) -> jax.Array:
+    """`[n, classes]`: by how much each rival is within `margin` of gold. Zero for gold itself."""
+    is_gold = jnp.arange(scores.shape[1])[None] == labels[:, None]
+    return jnp.where(is_gold, 0, jax.nn.relu(margin - _gold(scores, labels) + scores))
 
 
 def separation_loss(vectors: Array, valid: Array) -> jax.Array:

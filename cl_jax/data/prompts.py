@@ -23,7 +23,7 @@ class Prompt:
 
     Attributes:
       template: holds `{sentence}` and `[MASK]`, where the row is read, once each; and any of
-        `{head}`, `{tail}`, `[SEP]` and words.
+        `{head}`, `{tail}`, `[SEP]` and words. A marked one may lack `[MASK]`.
       token_types: whether tokens after the first `[SEP]` have type 1 rather than 0.
       marked: whether the encoder's spare tokens surround the entities in the sentence.
       plain_names: whether a relation's name is a plain text, read at `[CLS]`, rather than a pair.
@@ -35,7 +35,8 @@ class Prompt:
     plain_names: bool = False
 
     def __post_init__(self) -> None:
-        if not self.template.count("{sentence}") == self.template.count("[MASK]") == 1:
+        masks = self.template.count("[MASK]") or self.marked
+        if not self.template.count("{sentence}") == masks == 1:
             raise UserError(f"The prompt {self.template!r} needs one {{sentence}} and one [MASK].")
 
 
@@ -106,7 +107,7 @@ def tokenize(
             starts.setdefault(part, len(tokens))
             tokens += pieces[part]
         second = starts.get("[SEP]", max_length) + 1 if prompt.token_types else max_length
-        return _Row([*tokens, sep], starts["[MASK]"], second, spans + starts["{sentence}"])
+        return _Row([*tokens, sep], starts.get("[MASK]", 0), second, spans + starts["{sentence}"])
 
     tokens, readout, type_start, entities = zip(*map(build, examples), strict=True)
     width = max(map(len, tokens)) if trim else max_length
@@ -177,7 +178,7 @@ def _mark(
     """Puts a marker at each of the four ends of the spans, and moves the spans with the tokens."""
     if not markers:
         raise UserError(
-            "This method marks entities with four spare tokens, such as BERT's [unused0..3], "
+            "This method marks entities with four spare tokens, such as BERT's [unused1], "
             "which the encoder lacks."
         )
     order = [1, 3, 0, 2]  # Where entities touch, one closes before the other opens.

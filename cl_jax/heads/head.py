@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 import jax
 import numpy as np
 
+from cl_jax._util.errors import UserError
 from cl_jax.core.arrays import Array
 
 
@@ -35,13 +36,13 @@ class Head(Scorer):
     def add(self, features: np.ndarray, labels: np.ndarray) -> Self:
         """Learns `[n, width]` features of the `[n]` classes, which may be new."""
 
-    @abc.abstractmethod
     def remove(self, features: np.ndarray, labels: np.ndarray) -> Self:
         """Takes out rows that were added. Each of their classes keeps at least one other."""
+        raise self._lacks("remove")
 
-    @abc.abstractmethod
     def merge(self, source: int, target: int) -> Self:
         """Gives all rows of one class to another."""
+        raise self._lacks("merge")
 
     @abc.abstractmethod
     def forget(self, labels: np.ndarray) -> Self:
@@ -58,3 +59,7 @@ class Head(Scorer):
     def scorer(self) -> Scorer:
         """What goes to the devices to score. A head that must first be fitted does that here."""
         return self
+
+    def _lacks(self, name: str) -> UserError:
+        kind = type(self).__name__
+        return UserError(f"{kind} has no `{name}`. Write one, or set `accumulates = False`.")

@@ -54,9 +54,6 @@ class Prototypes(Head):
     def add(self, features: np.ndarray, labels: np.ndarray) -> "Prototypes":
         return self.with_means(features, labels)
 
-    def remove(self, features: np.ndarray, labels: np.ndarray) -> "Prototypes":
-        raise TypeError("A prototype does not know its rows. Add the rows that stay instead.")
-
     def merge(self, source: int, target: int) -> "Prototypes":
         """Puts the target halfway between the two."""
         both = np.asarray(self.vectors)[[source, target]]

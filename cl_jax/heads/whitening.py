@@ -65,9 +65,9 @@ def shared_scatters(factors: Sequence[np.ndarray], weights: np.ndarray) -> np.nd
     totals = np.zeros((len(weights), width, width))
     distinct, kinds = np.unique(weights, axis=1, return_inverse=True)
     for kind, members in by_class(kinds.ravel()).items():
-        stacked = np.concatenate([factors[member] for member in members])
-        for start in range(0, len(stacked), 8 * _AT_ONCE):
-            block = stacked[start : start + 8 * _AT_ONCE].astype(np.float64)
+        blocks = np.cumsum([len(factors[member]) for member in members]) // (4 * _AT_ONCE)
+        for some in by_class(blocks).values():
+            block = np.concatenate([factors[member] for member in members[some]], dtype=np.float64)
             scatter = block.T @ block
             for total, weight in zip(totals, distinct[:, kind], strict=True):
                 scipy.linalg.blas.daxpy(scatter.ravel(), total.ravel(), a=weight)

@@ -1,6 +1,6 @@
 """A saved model that users teach from their own files. `cl_jax.Learner` is its interface."""
 
 from cl_jax.learner.learner import Learner
-from cl_jax.learner.results import Answer, Difference, Evaluation, Info, Outcome
+from cl_jax.learner.results import Advice, Answer, Difference, Evaluation, Info, Outcome
 
-__all__ = ["Answer", "Difference", "Evaluation", "Info", "Learner", "Outcome"]
+__all__ = ["Advice", "Answer", "Difference", "Evaluation", "Info", "Learner", "Outcome"]

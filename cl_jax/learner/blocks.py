@@ -1,6 +1,7 @@
 """Bytes stored as blocks named by their hashes, so that versions share what is the same."""
 
 import hashlib
+import io
 import itertools
 import os
 import re
@@ -61,8 +62,10 @@ def write(folder: Path, blocks: Sequence[tuple[str, memoryview]]) -> None:
 def read(folder: Path, names: Sequence[str]) -> bytes:
     if not all(map(_is_name, names)):
         raise Damaged(f"{folder} has no block with such a name as the version lists")
-    blocks = {name: checked(folder / name, name) for name in dict.fromkeys(names)}
-    return b"".join(blocks[name] for name in names)
+    content = io.BytesIO()  # Unlike a join, this never holds the bytes twice.
+    for name in names:
+        content.write(checked(folder / name, name))
+    return content.getvalue()
 
 
 def keep_only(folder: Path, names: Collection[str]) -> None:

@@ -30,6 +30,7 @@ class Draft:
             encoder.trainer,
             dict(snapshot.doubles),
         )
+        self._kept = dict(snapshot.kept)
         self._sizes = capacities(len(self.header.labels), len(self.taught))
         self._state = encoder.state(snapshot.state, self._sizes)
         self._sample = snapshot.sample or self._sample_of([], encoder.no_rows)
@@ -45,18 +46,19 @@ class Draft:
         self.header.calibration = calibrate(self._encoder, self._state, self._sample, ids)
         labels = collections.Counter(digest for digest, _ in self.taught)
         doubles = {digest: own for digest, own in self._doubles.items() if labels[digest] > 1}
-        return Snapshot(self.header, self.taught, doubles, self._arrays(), self._sample)
+        kept = {digest: own for digest, own in self._kept.items() if digest in labels}
+        return Snapshot(self.header, self.taught, doubles, self._arrays(), self._sample, kept)
 
     def learn(self, records: Sequence[Record]) -> int:
         """Returns how many of the rows were new."""
-        fresh = notices.new_rows(records, self._labels_by_digest())
+        fresh = notices.new_rows(records, self._labels_of(records))
         if fresh:
             self._add(fresh)
         return len(fresh)
 
     def move(self, records: Sequence[Record]) -> int:
         """Gives taught rows the labels that they have here. Returns how many changed."""
-        current, wanted = self._labels_by_digest(), dict[bytes, Record]()
+        current, wanted = self._labels_of(records), dict[bytes, Record]()
         for record in records:
             if (digest := record.digest()) not in current:
                 raise UserError(f"{record.origin}: {quote(record.text)} was never taught.")
@@ -98,6 +100,8 @@ class Draft:
         labels = [ids[record.label] for record in records]
         rows = self._encoder.rows(records, labels)
         self.taught |= set(zip(digests, labels, strict=True))
+        if self.header.keeps_rows:
+            self._kept |= {d: (r.text, r.entities) for d, r in zip(digests, records, strict=True)}
         if (sizes := capacities(len(self.header.labels), len(self.taught))) != self._sizes:
             self._state, self._sizes = self._encoder.state(self._arrays(), sizes), sizes
         self._state = editing.learn(
@@ -165,6 +169,7 @@ class Draft:
         if len(self.header.ids()) + len(names) > limits.CLASSES:
             raise UserError(f"The model would have more than {limits.CLASSES:,} classes.")
         notices.look_alikes(self.header.ids(), names)
+        notices.joined(self.header.ids(), names)
         unplaced, labels = iter(names), self.header.labels
         if not editing.is_opaque(self._encoder.method, self._state):  # Or a free id has a past.
             labels = [next(unplaced, None) if name is None else name for name in labels]
@@ -194,7 +199,7 @@ class Draft:
 
     def _task(self, rows: Rows, labels: Sequence[int]) -> Task:
         index, self.header.updates = self.header.updates, self.header.updates + 1
-        return Task(index, rows, self._names(labels), (0, 0, index))
+        return Task(index, rows, self._names(labels), (0, 0, index), self._encoder.unlabelled())
 
     def _id(self, name: str) -> int:
         if name not in (ids := self.header.ids()):
@@ -203,8 +208,10 @@ class Draft:
             raise UserError(f"The model has no class {name!r}. {hint}")
         return ids[name]
 
-    def _labels_by_digest(self) -> dict[bytes, set[str]]:
-        labels = collections.defaultdict(set)
+    def _labels_of(self, records: Sequence[Record]) -> dict[bytes, set[str]]:
+        """The labels that each of these rows is taught under, by digest."""
+        wanted, labels = {record.digest() for record in records}, collections.defaultdict(set)
         for digest, label in self.taught:
-            labels[digest].add(str(self.header.labels[label]))
+            if digest in wanted:
+                labels[digest].add(str(self.header.labels[label]))
         return dict(labels)

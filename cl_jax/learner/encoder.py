@@ -11,7 +11,7 @@ import numpy as np
 from cl_jax import configs
 from cl_jax._util.errors import UserError
 from cl_jax.core.rows import Rows
-from cl_jax.data import prompts
+from cl_jax.data import prompts, readers
 from cl_jax.data.example import Example
 from cl_jax.data.readers import Record
 from cl_jax.learner.snapshot import EncoderRecord, Header
@@ -74,7 +74,9 @@ class LoadedEncoder:
         self._header = header
         folder, self._pairs = find(header.encoder, override), header.kind == "relation"
         self.method = configs.resolve({"method": header.method}).build_method()
-        model = pretrained.load(folder, self._pairs, _WINDOW, packed=False)
+        model = pretrained.load(
+            folder, self._pairs, _WINDOW, dropout=self.method.encoder_dropout(), packed=False
+        )
         self._length = model.window
         self.trainer = Trainer(model, self.method, _SMALLEST, Devices(), reuse_lower=False)
         self._tokenizer, self._prompt = hub.load_tokenizer(folder), self.method.prompt()
@@ -117,6 +119,11 @@ class LoadedEncoder:
         if self._pairs or self.keeps_tokens:
             return prompts.tokenize(examples, self._tokenizer, self._length, self._prompt)
         return prompts.tokenize(examples, self._tokenizer, _TEXT_TOKENS, self._prompt, trim=True)
+
+    def unlabelled(self) -> Rows | None:
+        """The rows of the method's `unlabelled_file`."""
+        path = self.method.unlabelled_file()
+        return None if path is None else self.rows(readers.unlabelled(path, self._pairs))
 
     def names(self, names: dict[int, str]) -> Rows:
         return prompts.tokenize_names(

@@ -1,11 +1,12 @@
 """A snapshot as named arrays. Every key is spelt out here, or in `training.stored`.
 
-    Key                  Holds                                          Since format
-    header               JSON with the keys of `describe`, as bytes     1
-    taught.*             the digest and label of each row that counts   1
-    sample.*             the rows to calibrate on                       1
-    state.*              the method's state, without its optimizers     1
-    doubles.*            the texts with several labels; by default none 2
+    Key         Holds                                                   Since format
+    header      JSON with the keys of `describe`, as bytes              1
+    taught.*    the digest and label of each row that counts            1
+    sample.*    the rows to calibrate on                                1
+    state.*     the method's state, without its optimizers              1
+    doubles.*   the texts with several labels; by default none          2
+    kept        JSON lines of digest, text, entities; by default none   2
 
 A key never changes its meaning. A later one needs a default here for the versions that lack it.
 """
@@ -16,9 +17,10 @@ from typing import Any
 
 import numpy as np
 
+from cl_jax import configs
 from cl_jax.core.rows import Rows
 from cl_jax.heads.calibration import Calibration
-from cl_jax.learner.snapshot import EncoderRecord, Header, Sample, Snapshot, digest_array
+from cl_jax.learner.snapshot import EncoderRecord, Header, Kept, Sample, Snapshot, digest_array
 from cl_jax.training import stored
 
 _STATE = "state."
@@ -35,6 +37,7 @@ def to_arrays(snapshot: Snapshot) -> dict[str, np.ndarray]:
         "taught.labels": np.array([label for _, label in taught], np.int32),
         "doubles.digests": digest_array(doubles),
         "doubles.features": np.array([snapshot.doubles[digest] for digest in doubles], np.float32),
+        "kept": np.frombuffer(b"".join(map(_line, sorted(snapshot.kept.items()))), np.uint8),
         "sample.digests": sample.digests,
         "sample.features": sample.features,
         **stored.flatten(sample.rows, "sample.rows"),
@@ -54,7 +57,19 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> Snapshot:
         dict(zip(map(bytes, digests), features, strict=True)),
         {key.removeprefix(_STATE): x for key, x in arrays.items() if key.startswith(_STATE)},
         Sample(arrays["sample.digests"], arrays["sample.features"], rows),
+        dict(map(_kept, bytes(arrays.get("kept", b"")).splitlines())),
     )
+
+
+def _line(row: tuple[bytes, Kept]) -> bytes:
+    """Whole words long, so that a new row does not shift the blocks after it."""
+    line = json.dumps([row[0].hex(), *row[1]]).encode()
+    return line + b" " * (-(len(line) + 1) % 4) + b"\n"
+
+
+def _kept(line: bytes) -> tuple[bytes, Kept]:
+    digest, text, spans = json.loads(line)
+    return bytes.fromhex(digest), (text, spans and (tuple(spans[0]), tuple(spans[1])))
 
 
 def describe(header: Header) -> dict[str, Any]:
@@ -66,6 +81,7 @@ def describe(header: Header) -> dict[str, Any]:
         "method": header.method,
         "labels": header.labels,
         "updates": header.updates,
+        "keeps_rows": header.keeps_rows,
         "calibration": {
             "sharpness": fitted.sharpness,
             "slope": fitted.slope,
@@ -83,9 +99,10 @@ def _header(values: Mapping[str, Any]) -> Header:
         encoder=EncoderRecord(
             name=encoder["name"], revision=encoder["revision"], sha256=encoder["sha256"]
         ),
-        method=values["method"],
+        method=configs.stored_method(values["method"]),
         labels=values["labels"],
         updates=values["updates"],
+        keeps_rows=values.get("keeps_rows", False),
         calibration=Calibration(
             sharpness=fitted["sharpness"],
             slope=fitted["slope"],

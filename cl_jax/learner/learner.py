@@ -1,26 +1,29 @@
 """`Learner`: each command of `cl-jax`, as a method."""
 
 import contextlib
+import dataclasses
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from cl_jax import configs, methods
 from cl_jax._util.errors import UserError, warn
 from cl_jax.data import readers
-from cl_jax.data.readers import ReadOptions, Record, Source
+from cl_jax.data.readers import Reading, Record, Source
 from cl_jax.data.readers.records import check_label
-from cl_jax.learner import figures, format, notices
-from cl_jax.learner.chunks import chunks
+from cl_jax.heads.discriminant import Discriminant
+from cl_jax.learner import advice, answering, figures, format, notices
+from cl_jax.learner.answering import Output
 from cl_jax.learner.draft import Draft
-from cl_jax.learner.encoder import DEFAULT_ENCODERS, LoadedEncoder, record_of
+from cl_jax.learner.encoder import DEFAULT_ENCODERS, LoadedEncoder, capacities, record_of
 from cl_jax.learner.predictor import Predictor
-from cl_jax.learner.results import Answer, Difference, Evaluation, Info, Outcome
+from cl_jax.learner.results import Advice, Answer, Difference, Evaluation, Info, Outcome
 from cl_jax.learner.snapshot import Header, Snapshot
 from cl_jax.learner.store import Store, Version
 
 DEFAULT_METHOD = "analytic"
+_NOT_KEPT = "This model stores none: teach a new one with --keep-rows"
 
 
 class Learner:
@@ -28,7 +31,8 @@ class Learner:
 
     `data` is a path (a file, a folder for each class, or `"-"` for standard input), or an iterable
     of dicts, `(text, label)` pairs or, to predict, strings. `**options` say how to read it:
-    `text_column`, `label_column`, `head_column`, `tail_column`, `sheet` and `encoding`.
+    `text_column` (or a list, to join), `label_column`, `head_column`, `tail_column`, `format`,
+    `split`, `sheet` and `encoding`. `output` is a .csv, .xlsx or .jsonl file to write.
 
     Bad input raises `cl_jax.UserError` and leaves the model as it was. Doubtful input warns with
     `cl_jax.DataWarning`. Use one object from one thread at a time.
@@ -52,6 +56,7 @@ class Learner:
         self._method, self._named_methods = method, {method}
         self._encoder: LoadedEncoder | None = None
         self._predictor: tuple[str, Predictor] | None = None
+        self._neighbours: tuple[Predictor, advice.Neighbours] | None = None
 
     def learn(
         self,
@@ -59,33 +64,47 @@ class Learner:
         *,
         method: str | None = None,
         settings: Mapping[str, Any] | None = None,
-        **options: str | None,
+        keep_rows: bool = False,
+        **options: Any,
     ) -> Outcome:
         """Adds new classes, or more rows to old ones.
 
-        `method` and its `settings` are fixed when the model is created. Like every change, this
-        returns the current `version`, whether it `changed`, and its counts of `classes` and `rows`.
+        `method`, its `settings` and `keep_rows`, which stores the taught texts, are fixed when the
+        model is created. Like every change, this returns the current `version`, whether it
+        `changed`, and its counts of `classes` and `rows`. It also says how `data` was `read`.
         """
         self._named_methods.add(method)
         with self._store.writing():
-            records = list(_read(data, options))
+            records = list(answering.read(data, options, reading=(reading := Reading())))
             if self._store.index().current is None:
                 name = method or self._method or DEFAULT_METHOD
                 snapshot = self._blank(records[0], name, settings or {})
+                snapshot.header.keeps_rows = keep_rows
             else:
                 snapshot = self._snapshot()
                 self._require_method(snapshot.header.method["name"], method)
                 _require_settings(snapshot.header.method, settings or {})
+                if keep_rows and not snapshot.header.keeps_rows:
+                    raise UserError("The model was started without --keep-rows. Start a new one.")
             draft = Draft(snapshot, self._encoder_for(snapshot.header))
+            known = len(snapshot.header.ids())
+            del snapshot  # It is as large as the model.
             count = draft.learn(records)
-            added = len(draft.header.ids()) - len(snapshot.header.ids())
+            added = len(draft.header.ids()) - known
             action = f"learn {Path(readers.describe(data)).name}: rows +{count}, classes +{added}"
-            return self._save(draft, action) if count else _outcome(self._store.find(), False)
+            outcome = self._save(draft, action) if count else _outcome(self._store.find(), False)
+        outcome["read"] = {
+            "format": reading.format,
+            "columns": reading.columns,
+            "rows": len(records),
+            "classes": len({record.label for record in records}),
+        }
+        return outcome
 
-    def relabel(self, data: Source, **options: str | None) -> Outcome:
+    def relabel(self, data: Source, **options: Any) -> Outcome:
         """Moves taught rows to the labels that they have in `data`."""
         with self._editing() as draft:
-            count = draft.move(list(_read(data, options)))
+            count = draft.move(list(answering.read(data, options)))
             action = f"relabel {Path(readers.describe(data)).name}: rows moved {count}"
             return self._save(draft, action) if count else _outcome(self._store.find(), False)
 
@@ -139,19 +158,74 @@ class Learner:
         abstain: bool = True,
         threshold: float | None = None,
         version: int | None = None,
-        **options: str | None,
+        explain: bool = False,
+        output: Output = None,
+        **options: Any,
     ) -> Iterator[Answer]:
         """Yields each row's `label`, None if it abstains, and `score`, and its `id` if it has one.
 
         Args:
           top_k: adds `top`, the best so many labels with their scores.
           threshold: the score below which to abstain, in place of the fitted one.
+          explain: adds `nearest`, the most alike of the taught rows, which must have been kept.
+          output: gets every row and column of `data` with the answers, after the last of them.
         """
         if top_k is not None and top_k < 1:
             raise UserError(f"top_k must be at least 1, not {top_k}.")
-        records = _read(data, options, labelled=False)
-        answers = _answers([self._open(version)], records, data, abstain, threshold, top_k)
-        return (answer for _, (answer,) in answers)
+        records = answering.read(data, options, labelled=False)
+        predictor = self._open(version)
+        near = self._neighbours_in(predictor, version) if explain else None
+        answers = answering.answers([predictor], records, data, abstain, threshold, top_k, near)
+        extra = ["top"] * bool(top_k) + ["nearest"] * explain
+        return answering.written(answers, output, data, extra)
+
+    def audit(
+        self, data: Source | None = None, *, output: Output = None, **options: Any
+    ) -> list[Advice]:
+        """Taught rows that are probably mislabelled, the likeliest first.
+
+        `data` holds the taught rows, if the model does not keep them. Classes that overlap are
+        named in warnings. Once its labels are corrected, `output` can go to `relabel`.
+        """
+
+        def doubts() -> Iterator[Advice]:
+            snapshot, predictor = self._snapshot(), self._open(None)
+            records = _taught(
+                snapshot, None if data is None else answering.read(data, options, False)
+            )
+            encoder, ids = predictor.encoder, snapshot.header.ids()
+            sizes = capacities(len(snapshot.header.labels), len(snapshot.taught))
+            head = None if encoder.trains else encoder.state(snapshot.state, sizes).head
+            features = answering.features(predictor, records)
+            yield from advice.audit(
+                records, features, head if type(head) is Discriminant else None, ids
+            )
+
+        return answering.advised(doubts(), output, data)
+
+    def suggest(
+        self, data: Source, *, count: int = 50, output: Output = None, **options: Any
+    ) -> list[Advice]:
+        """The `count` rows of unlabelled `data` whose labels would teach the most.
+
+        Groups of rows that fit no class are named in warnings. Once its labels are filled in,
+        `output` can go to `learn`.
+        """
+        if count < 1:
+            raise UserError(f"count must be at least 1, not {count}.")
+
+        def rows() -> Iterator[Advice]:
+            taught, predictor = {digest for digest, _ in self._snapshot().taught}, self._open(None)
+            new = {r.digest(): r for r in answering.read(data, options, False) if r.text}
+            records = [new[digest] for digest in sorted(new.keys() - taught)]
+            if len(records) < count:
+                warn(f"Rows in {readers.describe(data)} that are not yet taught: {len(records)}.")
+            if records:
+                yield from advice.suggest(
+                    predictor, records, answering.features(predictor, records), count
+                )
+
+        return answering.advised(rows(), output, data)
 
     def evaluate(
         self,
@@ -160,11 +234,13 @@ class Learner:
         abstain: bool = True,
         threshold: float | None = None,
         version: int | None = None,
-        **options: str | None,
+        **options: Any,
     ) -> Evaluation:
         """`accuracy` in percent, and each class's figures under `classes`."""
         predictor = self._open(version)
-        answers = _answers([predictor], _read(data, options), data, abstain, threshold)
+        answers = answering.answers(
+            [predictor], answering.read(data, options), data, abstain, threshold
+        )
         rows = ((record.label, answer["label"]) for record, (answer,) in answers)
         found = figures.evaluation(rows, set(predictor.labels))
         notices.look_alikes(set(predictor.labels), found["classes"])
@@ -178,13 +254,13 @@ class Learner:
         after: int | None = None,
         abstain: bool = True,
         threshold: float | None = None,
-        **options: str | None,
+        **options: Any,
     ) -> Difference:
         """What changed on labelled rows: by default, from the version before to the current one."""
         new = self._store.find(after)
         old = self._store.find(_parent(new) if before is None else before)
         both = [self._open(version.number) for version in (old, new)]
-        answers = _answers(both, _read(data, options), data, abstain, threshold)
+        answers = answering.answers(both, answering.read(data, options), data, abstain, threshold)
         rows = ((record, first["label"], second["label"]) for record, (first, second) in answers)
         knew, knows = (set(predictor.labels) for predictor in both)
         found = figures.difference(rows, (old.number, new.number), knew, knows)
@@ -203,6 +279,7 @@ class Learner:
             "encoder": header["encoder"],
             "method": header["method"],
             "calibration": header["calibration"],
+            "keeps_rows": header["keeps_rows"],
             "rows": found.rows,
             "classes": snapshot.rows_by_label(),
             "versions": [
@@ -257,6 +334,14 @@ class Learner:
             )
         return self._predictor[1]
 
+    def _neighbours_in(self, predictor: Predictor, version: int | None) -> advice.Neighbours:
+        if self._neighbours is None or self._neighbours[0] is not predictor:
+            if not (records := self._snapshot(version).taught_rows()):
+                raise UserError(f"--explain needs the taught texts. {_NOT_KEPT}.")
+            features = answering.features(predictor, records)
+            self._neighbours = predictor, advice.Neighbours(predictor, records, features)
+        return self._neighbours[1]
+
     @contextlib.contextmanager
     def _editing(self) -> Iterator[Draft]:
         self._store.find()
@@ -269,37 +354,19 @@ class Learner:
         return _outcome(self._store.add(arrays, action, classes, len(draft.taught)), True)
 
 
-def _answers(
-    predictors: Sequence[Predictor],
-    records: Iterator[Record],
-    data: Source,
-    abstain: bool,
-    threshold: float | None,
-    top_k: int | None = None,
-) -> Iterator[tuple[Record, tuple[Answer, ...]]]:
-    """Each record, with each version's answer."""
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise UserError(f"The threshold must be from 0 to 1, not {threshold}.")
-    first, classes = predictors[0], max(len(predictor.labels) for predictor in predictors)
-    for chunk in chunks(records, classes, live=isinstance(data, str) and data == "-"):
-        features, lowest = first.features(chunk), threshold if abstain else 0.0
-        answers = [
-            p.answers(chunk, lowest, top_k, features if p.reads_like(first) else None)
-            for p in predictors
-        ]
-        yield from zip(chunk, zip(*answers, strict=True), strict=True)
-
-
-def _read(data: Source, options: Mapping[str, Any], labelled: bool = True) -> Iterator[Record]:
-    record = None
-    for record in readers.read(data, ReadOptions(**options), labelled):
-        yield record
-    if record is None:
-        message = f"There are no rows in {readers.describe(data)}."
-        if labelled:
-            raise UserError(message)
-        if isinstance(data, str | os.PathLike):
-            warn(message)
+def _taught(snapshot: Snapshot, given: Iterator[Record] | None) -> list[Record]:
+    """The kept rows, or those of the given ones that are taught."""
+    if given is None:
+        if not snapshot.kept:
+            raise UserError(f"audit needs the taught texts. {_NOT_KEPT}, or name the taught file.")
+        return snapshot.taught_rows()
+    rows = {record.digest(): record for record in given if record.text}
+    found = snapshot.taught_rows({digest: (r.text, r.entities) for digest, r in rows.items()})
+    if not found:
+        raise UserError("None of these rows was taught. `cl-jax evaluate` scores other rows.")
+    if others := len(rows.keys() - {digest for digest, _ in snapshot.taught}):
+        warn(f"Rows that were never taught, and are left out: {others:,}.")
+    return [dataclasses.replace(record, id=rows[record.digest()].id) for record in found]
 
 
 def _label(name: str) -> str:

@@ -1,13 +1,15 @@
 """What is worth a notice in a file to be taught: repeats, conflicts and look-alike labels."""
 
 import collections
+import decimal
+import re
 from collections.abc import Collection, Iterable, Mapping
 
 from cl_jax._util.errors import quote, warn
 from cl_jax.data.readers import Record
-from cl_jax.data.readers.columns import fold
 
 _SHOWN = 5
+_JOINS = re.compile(r"[#,;|+&/\n]+")
 
 
 def new_rows(records: Iterable[Record], taught: Mapping[bytes, set[str]]) -> list[Record]:
@@ -34,14 +36,39 @@ def new_rows(records: Iterable[Record], taught: Mapping[bytes, set[str]]) -> lis
 
 
 def look_alikes(known: Collection[str], new: Iterable[str]) -> None:
-    spellings, messages = {fold(label): label for label in sorted(known)}, []
+    spellings, messages = {_meaning(label): label for label in sorted(known)}, []
     for label in (label for label in new if label not in known):
-        if (other := spellings.setdefault(fold(label), label)) != label:
+        if (other := spellings.setdefault(meaning := _meaning(label), label)) != label:
+            how = (
+                "differ only in case or spacing"
+                if isinstance(meaning, str)
+                else "are the same number"
+            )
             messages.append(
-                f"The labels {other!r} and {label!r} differ only in case or spacing. They count "
-                "as two classes. Mend the file, or `relabel` a taught one."
+                f"The labels {other!r} and {label!r} {how}. They count as two classes. "
+                "Mend the file, or `relabel` a taught one."
             )
     _warn_of_each(messages, "labels look alike")
+
+
+def joined(known: Collection[str], new: Collection[str]) -> None:
+    """Warns of a label that is several others, joined as a multi-label export would have them."""
+    meanings, messages = {_meaning(label) for label in (*known, *new)}, []
+    for label in new:
+        parts = [part.strip(" '\"") for part in _JOINS.split(label.strip("[]()"))]
+        if len(parts) > 1 and all(_meaning(part) in meanings for part in parts):
+            messages.append(
+                f"The label {label!r} joins the labels {' and '.join(map(repr, parts))}. It counts "
+                "as a class of its own, since a row can have only one label."
+            )
+    _warn_of_each(messages, "labels join others")
+
+
+def _meaning(label: str) -> str | decimal.Decimal:
+    if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", label):
+        return decimal.Decimal(label)
+    # A hyphen counts as spacing only between words: `A-` is not `A`, nor `1-2` the same as `12`.
+    return re.sub(r"[\s_]+|(?<=[^\W\d])-+(?=\w)|(?<=\w)-+(?=[^\W\d])", "", label).casefold()
 
 
 def _warn_of_each(messages: list[str], what: str) -> None:

@@ -95,9 +95,16 @@ class Predictor:
             Scoring(functools.partial(chances, method), trainer.devices, _SCORED_AT_ONCE),
         )
 
+    @functools.cached_property
+    def geometry(self) -> Geometry:
+        """The space in which rows are compared, on the host."""
+        return jax.device_get(self.classes.familiarity.geometry)
+
     def features(self, records: Sequence[Record]) -> np.ndarray:
         """`[n, width]`."""
         inference = self.encoder.trainer.encoder.inference
+        if not records:
+            return np.zeros((0, inference.model.width), np.float32)
         return inference.features(self.params, self.encoder.rows(records))
 
     def reads_like(self, other: "Predictor") -> bool:

@@ -6,6 +6,15 @@ Accuracies are in percent, and None where there is no row to count.
 from typing import Any, Literal, NotRequired, TypedDict
 
 
+class Read(TypedDict):
+    """How a file was read. `columns` says which was the text, the label and so on."""
+
+    format: str
+    columns: dict[str, str]
+    rows: int
+    classes: int
+
+
 class Outcome(TypedDict):
     """The current version after a change, and the `action` that made that version."""
 
@@ -14,6 +23,7 @@ class Outcome(TypedDict):
     action: str
     classes: int
     rows: int
+    read: NotRequired[Read]
 
 
 class Scored(TypedDict):
@@ -21,13 +31,35 @@ class Scored(TypedDict):
     score: float
 
 
+class Neighbour(TypedDict):
+    text: str
+    label: str
+    similarity: float
+
+
 class Answer(TypedDict):
-    """One row's prediction. `label` is None if the model abstains."""
+    """One row's prediction. `label` is None if the model abstains, or for the `reason` given."""
 
     id: NotRequired[str]
     label: str | None
     score: float
+    reason: NotRequired[str]
     top: NotRequired[list[Scored]]
+    nearest: NotRequired[list[Neighbour]]
+
+
+class Advice(TypedDict):
+    """A row to look at. Its entities, if it has any, are marked in its `text`.
+
+    From `audit`, `score` is how far the `suggested` class leads the taught `label`. From `suggest`,
+    it is the chance of the `suggested` class, and `label` is None.
+    """
+
+    id: NotRequired[str]
+    text: str
+    label: str | None
+    suggested: str
+    score: float
 
 
 class ClassEvaluation(TypedDict):
@@ -124,6 +156,7 @@ class Info(TypedDict):
     encoder: dict[str, Any]
     method: dict[str, Any]
     calibration: dict[str, float]
+    keeps_rows: bool
     rows: int
     classes: dict[str, int]
     versions: list[VersionInfo]

@@ -1,6 +1,7 @@
 """What one version of a model holds. `format` says how it is stored."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import jax
@@ -10,9 +11,12 @@ from flax import struct
 
 from cl_jax.core.arrays import rank_in_class
 from cl_jax.core.rows import Rows
+from cl_jax.data.readers import Record
+from cl_jax.data.readers.entities import Span
 from cl_jax.heads.calibration import Calibration
 
 SAMPLE_PER_CLASS = 20
+Kept = tuple[str, tuple[Span, Span] | None]
 
 
 class EncoderRecord(pydantic.BaseModel):
@@ -30,6 +34,7 @@ class Header(pydantic.BaseModel):
       method: the method's name and every one of its settings.
       labels: the name of each class id; None for an id that is free.
       updates: how many times the model has learnt, which seeds the next time.
+      keeps_rows: whether the taught texts are stored.
     """
 
     kind: Literal["text", "relation"]
@@ -37,6 +42,7 @@ class Header(pydantic.BaseModel):
     method: dict[str, Any]
     labels: list[str | None] = []
     updates: int = 0
+    keeps_rows: bool = False
     calibration: Calibration = Calibration()
 
     def ids(self) -> dict[str, int]:
@@ -80,6 +86,7 @@ class Snapshot:
         count that text once.
       state: the arrays of the method's `State`, under the keys of `training.stored`.
       sample: None until something is taught.
+      kept: each taught text and its entities, by digest, if the header says to keep them.
     """
 
     header: Header
@@ -87,6 +94,16 @@ class Snapshot:
     doubles: dict[bytes, np.ndarray] = dataclasses.field(default_factory=dict)
     state: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     sample: Sample | None = None
+    kept: dict[bytes, Kept] = dataclasses.field(default_factory=dict)
+
+    def taught_rows(self, texts: Mapping[bytes, Kept] | None = None) -> list[Record]:
+        """Those whose texts are kept, or else given, under their present labels."""
+        texts, names = self.kept if texts is None else texts, self.header.labels
+        return [
+            Record(*texts[digest], str(names[label]), None, "a taught row")
+            for digest, label in sorted(self.taught)
+            if digest in texts
+        ]
 
     def rows_by_label(self) -> dict[str, int]:
         counts = np.bincount([label for _, label in self.taught], minlength=len(self.header.labels))

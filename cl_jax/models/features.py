@@ -5,17 +5,20 @@ from typing import Literal, NamedTuple, Self, get_args
 
 from cl_jax._util.errors import UserError
 
-Place = Literal["readout", "mean", "head", "tail"]
+Place = Literal["readout", "mean", "head", "tail", "head_marker", "tail_marker"]
 # An entity pair is read out at its prompt's [MASK]; a plain text is the mean of its tokens.
 Pooling = Literal["readout", "mean"]
 
 
 class Tap(NamedTuple):
-    """A part of a feature: the output of a layer, from 1, at a place, scaled to a length."""
+    """A part of a feature: the output of a layer, from 1, at a place, scaled to a length.
+
+    A marker is the token before its entity. With a length of None the output keeps its own.
+    """
 
     place: Place
     layer: int
-    length: float
+    length: float | None
 
 
 @dataclasses.dataclass(frozen=True)

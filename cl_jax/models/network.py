@@ -53,7 +53,9 @@ def _pool(place: Place, x: jax.Array, batch: Batch) -> jax.Array:
     if place == "mean":
         member = batch.slots[:, None, :] == jnp.arange(batch.readout.shape[1])[None, :, None]
     else:
-        span = batch.entities[:, :, int(place == "tail")]
+        span = batch.entities[:, :, int(place.startswith("tail"))]
+        if place.endswith("marker"):
+            span = span[..., :1] + jnp.array([[[-1, 0]]])
         position = jnp.arange(x.shape[1])[None, None]
         member = (span[..., :1] <= position) & (position < span[..., 1:])
     share = member / jnp.maximum(member.sum(-1, keepdims=True), 1).astype(jnp.float32)
@@ -143,8 +145,8 @@ class Network(nn.Module):
         if upper := blueprint.top - lower - 1:
             x, tapped = stack(UPPER, upper, "kernel_inputs")(x, batch)
         _, last = _Layer(blueprint, train, top=True, name=LAST)(x, batch)
-        parts = [
-            length * unit(last[at] if layer == blueprint.top else tapped[at][layer - lower - 1])
-            for at, layer, length in blueprint.features.taps
-        ]
+        parts = []
+        for at, layer, length in blueprint.features.taps:
+            part = last[at] if layer == blueprint.top else tapped[at][layer - lower - 1]
+            parts.append(part if length is None else length * unit(part))
         return jnp.concatenate(parts, axis=-1) if parts else last[blueprint.pooling]

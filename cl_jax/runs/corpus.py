@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from cl_jax._util.errors import UserError
-from cl_jax.configs import Settings
+from cl_jax.configs import READING_KEYS, Settings
 from cl_jax.core.rows import Rows
-from cl_jax.data import prompts
-from cl_jax.data.benchmarks import demo, fewrel, newsgroups, tacred
-from cl_jax.data.example import Benchmark
+from cl_jax.data import prompts, readers
+from cl_jax.data.benchmarks import demo, fewrel, files, newsgroups, tacred
+from cl_jax.data.example import Benchmark, Example
 from cl_jax.models import hub
 
 
@@ -49,6 +49,11 @@ class Corpus:
             names, self.pairs, self.tokenizer, self.max_length, self.prompt
         )
 
+    def unlabelled(self, path: str) -> Rows:
+        records = readers.unlabelled(path, self.pairs)
+        examples = [Example(r.text, 0, r.entities, origin=r.origin) for r in records]
+        return prompts.tokenize(examples, self.tokenizer, self.max_length, self.prompt)
+
     @functools.cached_property
     def candidates(self) -> np.ndarray | None:
         """`[test rows, classes]`, true where a row lists a class; None if none does."""
@@ -60,7 +65,7 @@ class Corpus:
 
 def load_corpus(settings: Settings) -> Corpus:
     benchmark, encoder = _load_benchmark(settings), settings.encoder
-    if settings.data.holdout:
+    if settings.data.holdout and settings.data.name != "files":  # They hold out before shots.
         benchmark = benchmark.held_out(settings.data.holdout)
     folder = hub.locate(encoder.name, weights=settings.model is None)
     return Corpus(
@@ -70,6 +75,12 @@ def load_corpus(settings: Settings) -> Corpus:
 
 def _load_benchmark(settings: Settings) -> Benchmark:
     data = settings.data
+    if data.name == "files":
+        options = readers.ReadOptions.of({key: getattr(data, key) for key in READING_KEYS})
+        tasks = files.Tasks(data.classes_per_task, data.task_column, data.tasks)
+        return files.load(
+            data.train, data.test, options, tasks, data.shots, data.holdout, data.split_seed
+        )
     if data.name == "newsgroups":
         return newsgroups.load(data.dir, data.shots, data.clean, data.words_only)
     if data.shots is None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from cl_jax._util.compiler import Arithmetic
 from cl_jax._util.errors import UserError
 from cl_jax.configs import Settings
-from cl_jax.method import Model, Sizes
+from cl_jax.method import Model, Rows, Sizes
 from cl_jax.models import pretrained
 from cl_jax.models.transformer import TransformerClassifier, TransformerConfig
 from cl_jax.runs.corpus import Corpus, load_corpus
@@ -31,10 +31,17 @@ class Experiment:
         sizes = limits.per_class, limits.final_per_class
         return TestSet(corpus.test, corpus.candidates, *sizes, self.settings.seed)
 
+    @functools.cached_property
+    def unlabelled(self) -> Rows | None:
+        path = self.trainer.method.unlabelled_file()
+        return None if path is None else self.corpus.unlabelled(path)
+
     def stream(self, order: int) -> Stream:
         corpus = self.corpus
         tasks = self.trainer.method.group(corpus.benchmark.tasks_in_order(order))
-        return Stream(corpus.train, corpus.names, tasks, (self.settings.seed, order))
+        return Stream(
+            corpus.train, corpus.names, tasks, (self.settings.seed, order), self.unlabelled
+        )
 
 
 def build(settings: Settings, mode: Mode = "jit", corpus: Corpus | None = None) -> Experiment:

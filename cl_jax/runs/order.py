@@ -29,10 +29,11 @@ class Stream:
     names: Rows
     tasks: Sequence[Sequence[int]]
     seed: tuple[int, ...]
+    unlabelled: Rows | None = None
 
     def task(self, index: int) -> Task:
         rows, names = (r[np.isin(r.labels, self.tasks[index])] for r in (self.train, self.names))
-        return Task(index, rows, names, (*self.seed, index))
+        return Task(index, rows, names, (*self.seed, index), self.unlabelled)
 
 
 def restore(trainer: Trainer, stream: Stream, folder: Path) -> tuple[State, list[Record]]:

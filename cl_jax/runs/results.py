@@ -14,7 +14,7 @@ FORMAT = 1
 NAME = "results.json"
 OFFSETS = ("aod", "prototype_aod", "rod")
 # Keys of `identity` that do not change an order's figures.
-INCIDENTAL = ("config.orders", "config.data.dir")
+INCIDENTAL = ("config.orders", *(f"config.data.{key}" for key in ("dir", "train", "test")))
 # The file's JSON, and one entry of its `runs`. docs/experiments.md lists the keys.
 Results = dict[str, Any]
 Run = dict[str, Any]
@@ -78,6 +78,7 @@ def completed(results: Results) -> Results:
     config = results["config"]
     # A file never makes cl_jax import the module that it names.
     own = {} if config["method"]["name"] in methods.PACKAGED else {"method": config["method"]}
+    config = config | {"method": configs.stored_method(config["method"])}
     settings = configs.resolve({key: value for key, value in config.items() if key not in own})
     runs = [
         run | {"forgetting": run.get("forgetting") or _forgetting(run["matrices"])}
@@ -128,8 +129,9 @@ def merge(sources: Sequence[Path], output: Path) -> Results:
 
 
 def deciding(results: Results) -> Results:
-    """All that decides a result: the config, and the data's and encoder's hashes."""
-    return {section: results[section] for section in ("config", "data", "encoder")}
+    """All that decides a result: the config, and the hashes of the files that it read."""
+    sections = "config", "data", "encoder", "unlabelled"
+    return {section: results[section] for section in sections if section in results}
 
 
 def identity(results: Results) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +14,7 @@ from jax.experimental import multihost_utils
 from cl_jax._util import provenance
 from cl_jax._util.errors import UserError
 from cl_jax.configs import Settings
+from cl_jax.method import Method
 from cl_jax.models import hub
 from cl_jax.runs import order, results
 from cl_jax.runs.corpus import Corpus
@@ -115,9 +117,19 @@ def _started(experiment: Experiment, waiting: list[int]) -> Results:
         "hardware": provenance.hardware() | how,
         "data": dict(corpus.benchmark.source),
         "encoder": {"sha256": hashes.result()},
+        **_unlabelled(experiment),
         "classes": list(corpus.benchmark.names),
         "runs": [],
     }
+
+
+def _unlabelled(experiment: Experiment) -> Results:
+    """For a method that can retrieve, what it had to retrieve from."""
+    if (rows := experiment.unlabelled) is not None:
+        digest = hashlib.sha256(b"".join(rows.identities())).hexdigest()
+        return {"unlabelled": {"rows": len(rows), "sha256": digest}}
+    retrieves = type(experiment.trainer.method).unlabelled_file is not Method.unlabelled_file
+    return {"unlabelled": {"rows": 0}} if retrieves else {}
 
 
 def _require_same(workdir: Path, stored: Results, current: Results) -> None:

@@ -5,7 +5,9 @@ from typing import Any, Literal
 import jax
 import optax
 
-from cl_jax.transforms._projection import PerLeaf, Ridge, per_leaf, project_updates
+from cl_jax.transforms import _trees
+from cl_jax.transforms._projection import Ridge, project_updates
+from cl_jax.transforms._trees import PerLeaf, per_leaf
 
 
 def gradient_correction(
@@ -16,7 +18,7 @@ def gradient_correction(
     ridge: Ridge = "adaptive",
     placement: Literal["update", "gradient"] = "update",
     stacked: PerLeaf = False,
-    input_axis: PerLeaf = 0,
+    input_axis: PerLeaf = None,
 ) -> optax.GradientTransformationExtraArgs:
     """Trains the masked kernels without moving their outputs on protected inputs.
 
@@ -33,7 +35,7 @@ def gradient_correction(
         optimizer. `"gradient"` projects what it receives, as the paper's Eq. 9 reads; the
         guarantee then holds for SGD, but not for Adam or weight decay.
       stacked: whether a kernel's leading axis counts layers; see `project_updates`.
-      input_axis: the axis of one layer's kernel that meets the input.
+      input_axis: the axis of one layer's kernel that meets the input; see there too.
 
     Examples:
       >>> import jax.numpy as jnp
@@ -52,6 +54,8 @@ def gradient_correction(
         raise ValueError(f"placement must be 'update' or 'gradient', not {placement!r}.")
 
     def labels(params: optax.Params) -> Any:
+        if _trees.is_placeholder(params):
+            return params
         return jax.tree.map(lambda on: "train" if on else "freeze", per_leaf(mask, params))
 
     optimize = optax.partition({"train": inner, "freeze": optax.set_to_zero()}, labels)
@@ -64,11 +68,14 @@ def ffn_and_query(params: optax.Params) -> Any:
 
     It selects a `kernel` of a module named `query`, `ffn_in` or `ffn_out`, and BERT's original
     names for the last two: `intermediate/dense`, and `output/dense` outside `attention`. Biases
-    are left out, because an update to a bias moves the output for every input.
+    are left out, because an update to a bias moves the output for every input. In Equinox it
+    selects those modules' `weight`, and that of `query_proj`.
     """
 
     def selected(path: Any, _: Any) -> bool:
-        name = "/" + jax.tree_util.keystr(path, simple=True, separator="/")
+        name = "/" + _trees.name(path)
+        if path[-1:] == (jax.tree_util.GetAttrKey("weight"),):  # Equinox's word for a kernel.
+            name = name.removesuffix("weight").replace("/query_proj/", "/query/") + "kernel"
         modules = ("query", "ffn_in", "ffn_out", "intermediate/dense", "output/dense")
         return name.endswith(tuple(f"/{module}/kernel" for module in modules)) and (
             not name.endswith("/attention/output/dense/kernel")

@@ -1,6 +1,5 @@
 """The projection as an optax transformation, and the function that sets what it protects."""
 
-from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import chex
@@ -8,10 +7,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from cl_jax.transforms import _linalg
+from cl_jax.transforms import _linalg, _trees
+from cl_jax.transforms._trees import PerLeaf, per_leaf
 
-# One value for all leaves, a pytree (or tree prefix) like the params, or a function to either.
-PerLeaf = Any | Callable[[optax.Params], Any]
 Ridge = float | Literal["adaptive"]
 
 
@@ -28,24 +26,13 @@ class ProjectionState(NamedTuple):
     ridge: jax.Array | None
 
 
-def per_leaf(option: PerLeaf, params: optax.Params) -> Any:
-    """Expands an option to one value for each leaf of `params`."""
-    tree = option(params) if callable(option) else option
-    try:
-        return jax.tree.broadcast(tree, params)
-    except ValueError as error:
-        raise ValueError(
-            f"mask, stacked and input_axis must have the structure of the params: {error}"
-        ) from error
-
-
 def project_updates(
     mask: PerLeaf,
     capacity: int,
     *,
     ridge: Ridge = "adaptive",
     stacked: PerLeaf = False,
-    input_axis: PerLeaf = 0,
+    input_axis: PerLeaf = None,
 ) -> optax.GradientTransformation:
     """Removes from each kernel's update the part that would move its protected inputs' outputs.
 
@@ -64,7 +51,8 @@ def project_updates(
       ridge: an absolute number, or `"adaptive"` for `mean(abs(H^T H)) / n` of each kernel.
       stacked: whether a kernel's leading axis counts layers, as under `scan`.
       input_axis: the axis of one layer's kernel that meets the input. Like `stacked`, it is one
-        value for all kernels, a pytree, or a function from params to either.
+        value for all kernels, a pytree, or a function from params to either. By default it is 0,
+        as in Flax, but 1 in an `equinox.nn.Linear`.
 
     Returns:
       A transformation whose state is a `ProjectionState`.
@@ -77,12 +65,23 @@ def project_updates(
       >>> updates["kernel"].tolist(), updates["bias"].tolist()
       ([[0.0], [1.0]], [1.0])
     """
-    if capacity < 1:
+    # Under `optax.inject_hyperparams` a number may be traced, and was checked in `init`.
+    if not isinstance(capacity, jax.core.Tracer) and capacity < 1:
         raise ValueError(f"capacity must be at least 1, not {capacity}.")
-    if ridge != "adaptive" and (isinstance(ridge, str) or not ridge >= 0):
+    if not (
+        ridge == "adaptive"
+        if isinstance(ridge, str)
+        else isinstance(ridge, jax.core.Tracer) or ridge >= 0
+    ):
         raise ValueError(f"ridge must be 'adaptive' or a number of at least 0, not {ridge!r}.")
 
+    def absolute() -> jax.Array | None:
+        return None if isinstance(ridge, str) else jnp.float32(ridge)
+
     def init(params: optax.Params) -> ProjectionState:
+        if _trees.is_placeholder(params):  # A factor does not have its kernel's shape.
+            return ProjectionState(jnp.zeros(()), absolute())
+
         def empty(path: Any, kernel: Any, selected: bool, stack: bool, axis: int) -> Any:
             if not selected:
                 return None
@@ -93,13 +92,17 @@ def project_updates(
                     f"is not a kernel with input_axis={axis} and stacked={stack}."
                 )
             dtype = jnp.float64 if kernel.dtype == jnp.float64 else jnp.float32
-            return jnp.zeros((*layers, shape[axis], capacity), dtype)
+            return jnp.zeros((*layers, shape[axis], int(capacity)), dtype)
 
-        options = (per_leaf(option, params) for option in (mask, stacked, input_axis))
+        options = (
+            per_leaf(mask, params),
+            per_leaf(stacked, params),
+            _trees.input_axes(input_axis, params),
+        )
         factors = jax.tree.map_with_path(empty, params, *options)
         if not jax.tree.leaves(factors):
             raise ValueError("The mask selects no parameter, so nothing would be projected.")
-        return ProjectionState(factors, None if ridge == "adaptive" else jnp.float32(ridge))
+        return ProjectionState(factors, absolute())
 
     def update(
         updates: optax.Updates, state: Any, params: optax.Params | None = None
@@ -113,7 +116,8 @@ def project_updates(
                 return _linalg.project(leaf, factor, axis)
             return jax.vmap(_linalg.project, (0, 0, None))(leaf, factor, axis)
 
-        return jax.tree.map(project, updates, state.factors, per_leaf(input_axis, updates)), state
+        axes = _trees.input_axes(input_axis, updates)
+        return jax.tree.map(project, updates, state.factors, axes), state._replace(ridge=absolute())
 
     return optax.GradientTransformation(init, update)
 
@@ -126,8 +130,8 @@ def protect(
     Args:
       state: any optimizer state that holds a `ProjectionState`, however deeply it is wrapped.
       inputs: a pytree like the params, with `[n, d_in]` rows at each projected kernel
-        (`[layers, n, d_in]` if it is stacked) and `None` elsewhere. Rows of zeros count as
-        absent, so padding with them keeps the shapes fixed under `jit`.
+        (`[layers, n, d_in]` if it is stacked) and `None` elsewhere; or nested dicts with the same
+        names. Rows of zeros count as absent, so padding with them keeps shapes fixed under `jit`.
       axis_name: inside `pmap` or `shard_map`, the axis whose devices each hold some of the rows.
         Leave it out if every device holds them all.
 
@@ -135,31 +139,32 @@ def protect(
       ValueError: the state holds no projection, or rows are missing, left over, too many or of
         the wrong width.
     """
-    given = {jax.tree_util.keystr(path): rows for path, rows in jax.tree.leaves_with_path(inputs)}
+    given = {_trees.name(path): (path, rows) for path, rows in jax.tree.leaves_with_path(inputs)}
     used: set[str] = set()
 
-    def refactor(name: str, old: jax.Array, ridge: jax.Array | None) -> jax.Array:
+    def refactor(path: jax.tree_util.KeyPath, old: jax.Array, ridge: jax.Array | None) -> jax.Array:
+        name, shown = _trees.name(path), jax.tree_util.keystr(path)
         if name not in given:
-            raise ValueError(f"inputs holds no rows for the projected kernel {name}.")
+            raise ValueError(f"inputs holds no rows for the projected kernel {shown}.")
         used.add(name)
-        rows = jnp.asarray(given[name], old.dtype)
+        rows = jnp.asarray(given[name][1], old.dtype)
         if axis_name is not None:
             rows = _gather_rows(rows, axis_name)
-        return _factor(_fill_to_capacity(name, rows, old.shape), ridge)
+        return _factor(_fill_to_capacity(shown, rows, old.shape), ridge)
 
     def replace(node: Any) -> Any:
         if not isinstance(node, ProjectionState):
             return node
-        factors = jax.tree.map_with_path(
-            lambda path, old: refactor(jax.tree_util.keystr(path), old, node.ridge), node.factors
-        )
+        ridge = next(iter(jax.tree.leaves(node.ridge)), None)  # NNX wraps each array.
+        factors = jax.tree.map_with_path(lambda path, old: refactor(path, old, ridge), node.factors)
         return node._replace(factors=factors)
 
     state = jax.tree.map(replace, state, is_leaf=lambda node: isinstance(node, ProjectionState))
     if not used:
         raise ValueError("The state comes from neither gradient_correction nor project_updates.")
     if extra := sorted(given.keys() - used):
-        raise ValueError(f"inputs holds rows for {extra[0]}, which the mask does not select.")
+        shown = jax.tree_util.keystr(given[extra[0]][0])
+        raise ValueError(f"inputs holds rows for {shown}, which the mask does not select.")
     return state
 
 

@@ -45,10 +45,10 @@ def write(path: Path, rows: Rows) -> Path:
     return path
 
 
-def shots(rows: Rows, draw: int) -> Rows:
+def shots(rows: Rows, draw: int, count: int = _SHOTS) -> Rows:
     order = np.random.default_rng(draw).permutation(len(rows))
     labels = np.unique([label for _, label in rows], return_inverse=True)[1]
-    return [rows[index] for index in order[rank_in_class(labels[order]) < _SHOTS]]
+    return [rows[index] for index in order[rank_in_class(labels[order]) < count]]
 
 
 def in_separate_commands(rows: Rows, test: Path, scratch: Path) -> dict[str, Any]:

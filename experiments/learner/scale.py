@@ -76,6 +76,7 @@ def main() -> None:
     arguments = parser.parse_args()
     runtime.configure()
     rows = read(arguments.folder / "train.csv")
+    rows = list({" ".join(text.split()): (text, label) for text, label in rows}.values())
     with tempfile.TemporaryDirectory() as name:
         figures = {
             "many_classes": many_classes(rows, arguments.classes, Path(name)),

@@ -57,14 +57,17 @@ def test_bad_input_is_one_message_and_status_2(run):
     assert "no model at m" in run("predict", "m", "a.csv", status=2).err
 
 
-def test_predict_answers_a_pipe_row_by_row(run, encoder):
+@pytest.mark.parametrize("plain", [True, False])
+def test_predict_answers_a_pipe_row_by_row(run, encoder, plain):
     run("learn", "m", write("a.csv", text_rows(TOPICS[:2])), "--encoder", encoder)
     command = [sys.executable, "-m", "cl_jax", "predict", "m", "-", "--no-abstain"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, text=True, **pipes) as process:
         for text, label in text_rows(TOPICS[:2], 1, seed=1):
-            print(json.dumps({"id": label, "text": text}), file=process.stdin, flush=True)
+            line = text if plain else json.dumps({"id": label, "text": text})
+            print(line, file=process.stdin, flush=True)
             answer = json.loads(process.stdout.readline())
-            assert answer["id"] == answer["label"] == label
+            assert answer.get("id", label) == answer["label"] == label
         _, err = process.communicate("{broken\n")
-    assert process.returncode == 2 and "standard input, line 3: invalid JSON" in err
+    assert process.returncode == (0 if plain else 2)
+    assert ("standard input, line 3: invalid JSON" in err) != plain and "warning" not in err

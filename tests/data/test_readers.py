@@ -96,7 +96,7 @@ def test_any_bytes_are_read_or_refused_by_name(scratch, start, rest, labelled):
     path = saved(scratch, start + rest, "a")
     try:
         with warnings.catch_warnings(action="ignore"):
-            assert all(record.text.strip() for record in read(path, labelled))
+            assert all(record.text.strip() or not labelled for record in read(path, labelled))
     except UserError as error:
         assert str(path) in str(error)
 
@@ -126,7 +126,7 @@ TOKENS = SENTENCE.split()
         {"text": SENTENCE, "head_start": 0, "head_end": "9", "tail_start": 22.0, "tail_end": 28},
         {"text": SENTENCE, "head": "Ada Byron", "tail token start": 5, "tail token end": 6},
         {"text": SENTENCE, "head": "[0, 9]", "tail": {"start": 22, "end": 28}},
-        {"token": TOKENS, "h": {"name": "x", "pos": [0, 2]}, "t": {"pos": [5, 6]}},
+        {"token": TOKENS, "h": {"name": "ada byron", "pos": [0, 2]}, "t": {"pos": [5, 6]}},
         {"text": SENTENCE, "h": {"pos": [0, 9]}, "t": {"pos": [22, 28]}},
         {"token": TOKENS, "subj_start": 0, "subj_end": 1, "obj_start": 5, "obj_end": 5},
         {"tokens": TOKENS, "h": ["ada", "Q1", [[0, 1]]], "t": ["london", "Q2", [[5]]]},
@@ -235,13 +235,13 @@ def test_spaces_around_a_label_are_removed_with_a_warning():
         ('text,label\n"x\ny",a\n"open,b\nz,c\n', "line 4: a quote opens here"),
         ("text,label\nx\n", "line 2: the label is empty"),
         ("text,label\n ,a\n", "line 2: the text is empty"),
-        (b"text,label\n\xc3\xa9,a\n\xe9,b\n", "line 3: the file is partly UTF-8"),
-        (b"text,label\nx,a\n\x00\x01\n", "line 3: a NUL character"),
+        (b"text,label\nna\xefve,b\ncaf\xc3\xa9,a\n", "line 3: this is not Windows-1252"),
+        (b"text,label\nwhere is my parcel,a\n\x00\n", "line 3: a NUL character"),
         ('{"text":"x","label":"a"}\n{"text":"y",\n', "line 2: invalid JSON"),
-        ('[\n{"text":"x","label":"a"},\n{"text":"y"}\n]', "line 3, item 2: no label column"),
+        ('[\n{"text":"x","label":"a"},\n{"text":"y"}\n]', "item 2: no label column"),
         ('[\n{"text":"x","label":"a"},\n', "line 2: invalid JSON"),
         ('{"text":"x","label":null}', "line 1: the label is missing"),
-        ('{"text":"x","label":["a","b"]}', "line 1: the label must be one text"),
+        ('{"text":"x","label":["a","b"]}', "line 1: the row has several labels"),
         ('{"text":"\\ud83d","label":"a"}', "line 1: the text holds half of a character"),
         ('{"a":["x"],"a":["y"]}', "line 1: the key 'a' occurs twice"),
         ("text,head,tail,label\na b a,a,b,r\n", "line 2: the head 'a' occurs 2 times.*head_start"),
@@ -256,6 +256,7 @@ def test_spaces_around_a_label_are_removed_with_a_warning():
         ("text,head,head_start,head_end,tail,label\nab c,ab,0,1,c,r", "line 2: .*span covers 'a'"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*Windows-1252")
 def test_a_fault_names_file_line_and_cause(tmp_path, content, message):
     path = saved(tmp_path, content, "data")
     with pytest.raises(UserError, match=f"{re.escape(str(path))}, {message}"):

@@ -6,8 +6,9 @@ import scipy.special
 from cl_jax.core.arrays import class_means
 from cl_jax.heads.prototypes import Prototypes
 from cl_jax.methods.conpl import Conpl
+from cl_jax.models import hub
 from cl_jax.training import loop
-from tests.helpers import build, start, to_host
+from tests.helpers import build, start, to_host, write_encoder
 
 
 def test_the_stages_train_every_weight_and_leave_old_prototypes_fixed(fewrel, tmp_path):
@@ -41,7 +42,7 @@ def test_the_stages_train_every_weight_and_leave_old_prototypes_fixed(fewrel, tm
 
 
 def test_the_two_consistency_terms():
-    method, features = Conpl(), np.array([[3.0, 4.0], [0.0, 2.0]], np.float32)
+    method, features = Conpl(as_released=False), np.array([[3.0, 4.0], [0.0, 2.0]], np.float32)
     to = Prototypes(np.array([[1, 0], [0, 1], [0, 0]], np.float32), np.array([True, True, False]))
     arguments = np.array([0, 1]), to, np.array([True, False, False])
     losses = method.classification_loss, method.consistency_loss, method.distribution_loss
@@ -50,3 +51,18 @@ def test_the_two_consistency_terms():
     np.testing.assert_allclose(consistent - plain, [error, 0], atol=1e-6)
     np.testing.assert_allclose(whole - consistent, [(0.4**2 + 0.8**2) / 2, 0], atol=1e-6)
     assert np.isfinite(jax.grad(lambda x: losses[2](x, *arguments).sum())(features)).all()
+
+    # As released, a close best rival counts twice, and only old rows meet only old prototypes.
+    released = Conpl()
+    twice = released.classification_loss(features, *arguments) - plain
+    np.testing.assert_allclose(twice, [np.log((1 + 2 * np.e**0.2) / (1 + np.e**0.2)), 0], atol=1e-6)
+    added = released.distribution_loss(features, *arguments) - consistent - twice
+    np.testing.assert_allclose(added, [0.4**2, 0], atol=1e-6)
+
+
+def test_a_cased_vocabulary_marks_entities_without_unused0(tmp_path):
+    folder = write_encoder(tmp_path, ["[unused4]"], layers=1)
+    words = (folder / "vocab.txt").read_text().replace("[unused0]", "Cased").split()
+    (folder / "vocab.txt").write_text("\n".join(words))
+    markers = hub.load_tokenizer(folder).special.markers
+    assert [words[marker] for marker in markers] == [f"[unused{n}]" for n in (1, 2, 3, 4)]

@@ -20,6 +20,9 @@ PROGRAMS = {
     "agckd_plus": (7, 1),
     "analytic": (2, 0),
     "conpl": (6, 3),
+    "sckd": (5, 2),
+    "cear": (5, 2),
+    "erda": (4, 1),
     "frozen": (2, 0),
     "finetune": (4, 1),
     "replay": (4, 1),
@@ -64,7 +67,7 @@ def outcome(built, monkeypatch):
 
 
 @pytest.mark.parametrize("method", methods.PACKAGED)
-def test_an_order_compiles_few_programs_and_none_after_it_has_begun(demo, method, monkeypatch):
+def test_an_order_compiles_few_programs_and_starts_on_them_early(demo, method, monkeypatch):
     late, call = [], Program.__call__
 
     def watched(program, *args):
@@ -74,15 +77,18 @@ def test_an_order_compiles_few_programs_and_none_after_it_has_begun(demo, method
 
     monkeypatch.setattr(Program, "__call__", watched)
     with compiled_programs() as names:
-        collections.deque(tasks(demo("accelerator", method)))
+        collections.deque(tasks(demo("accelerator", method, **{"method.epochs": 1})))
     assert (len(names), sum("training" in name for name in names)) == PROGRAMS[method], names
-    assert not late
+    # The shapes of a phase's targets are known only once it runs.
+    assert late == ["training"] * (method in ("sckd", "cear", "erda"))
 
 
-@pytest.mark.parametrize("method", ["agckd", "agckd_plus", "conpl", "tests.own_code:Contrastive"])
+@pytest.mark.parametrize(
+    "method", ["agckd", "agckd_plus", "conpl", "erda", "tests.own_code:Contrastive"]
+)
 def test_both_plans_learn_the_same(demo, method, monkeypatch):
     (ours, losses, accuracy), (theirs, expected, reference) = (
-        outcome(demo(plan, method), monkeypatch) for plan in ("accelerator", "cpu")
+        outcome(demo(plan, method, dropout=0), monkeypatch) for plan in ("accelerator", "cpu")
     )
     np.testing.assert_allclose(losses, expected, atol=5e-5)
     assert len(losses) > 10 and accuracy == reference

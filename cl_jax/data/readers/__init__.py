@@ -2,6 +2,6 @@
 
 from cl_jax.data.readers.columns import ReadOptions
 from cl_jax.data.readers.records import Record
-from cl_jax.data.readers.sources import Source, describe, read
+from cl_jax.data.readers.sources import Reading, Source, describe, read, unlabelled
 
-__all__ = ["ReadOptions", "Record", "Source", "describe", "read"]
+__all__ = ["ReadOptions", "Reading", "Record", "Source", "describe", "read", "unlabelled"]

@@ -12,6 +12,8 @@ from cl_jax._util.errors import quote
 Span = tuple[int, int]
 _ENTITIES = {"e1": "head", "e2": "tail", "head": "head", "tail": "tail"}
 _MARK = re.compile(r"<(/?)(e1|e2|head|tail)>|\[(/?)(e1|e2|head|tail)\]", re.IGNORECASE)
+# Only scripts that put spaces between words have word boundaries to respect.
+_WORD = r"[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]"
 _BRACKETS = dict(zip(("-LRB-", "-RRB-", "-LSB-", "-RSB-", "-LCB-", "-RCB-"), "()[]{}", strict=True))
 
 
@@ -73,16 +75,16 @@ def _from_cells(
         value = value if value in text else json.loads(value)
     if isinstance(value, Mapping):  # OpenNRE, or spaCy's start and end.
         ends = value.get("pos") or value.get("span") or [value.get("start"), value.get("end")]
-        if ends != [None, None]:
-            return _span(entity, ends, text, tokens)
         value = value.get("name", value.get("text"))
+        if ends != [None, None]:
+            return _agreed(entity, _span(entity, ends, text, tokens), value, text)
     if isinstance(value, list | tuple):
         if len(value) == 3 and isinstance(value[2], list):  # FewRel: name, id, mentions.
             first = value[2][0] if value[2] else None
             if not (first and isinstance(first, list)):
                 raise ValueError(f"the {entity} lists no token positions")
             return _span(entity, [first[0], first[-1]], text, tokens, inclusive=True)
-        return _span(entity, value, text, tokens)
+        return _agreed(entity, _span(entity, value, text, tokens), None, text)
 
     name = "" if value is None else str(value).strip()
     for unit in ("token_", ""):
@@ -90,15 +92,31 @@ def _from_cells(
         if any(end is not None and str(end).strip() for end in ends):
             if unit and tokens is None:
                 tokens = [word.span() for word in re.finditer(r"\S+", text)]
-            span = _span(entity, ends, text, tokens, inclusive)
-            covered = text[slice(*span)]
-            if name and "".join(name.casefold().split()) != "".join(covered.casefold().split()):
-                raise ValueError(
-                    f"the {entity} is {quote(name)}, but its span covers {quote(covered)}. "
-                    "A span counts from 0, and its end is one past its last position"
-                )
-            return span
+            return _agreed(entity, _span(entity, ends, text, tokens, inclusive), name, text)
     return _find(entity, name, text)
+
+
+def _agreed(entity: str, span: Span, name: object, text: str) -> Span:
+    """A span must cover its entity's name or, where there is none, whole words."""
+    covered, rule = (
+        text[slice(*span)],
+        "A span counts characters from 0, and its end is one past its last",
+    )
+    if name:
+        if _letters(str(name)) != _letters(covered):
+            raise ValueError(
+                f"the {entity} is {quote(name)}, but its span covers {quote(covered)}. {rule}"
+            )
+    elif any(end and re.match(f"{_WORD}{{2}}", text[end - 1 : end + 1]) for end in span):
+        raise ValueError(
+            f"the {entity}'s span covers {quote(covered)}, which cuts a word. {rule}. "
+            f"If that is meant, give it as the {entity}'s name too"
+        )
+    return span
+
+
+def _letters(name: str) -> str:
+    return "".join(map(unescape, name.split())).casefold()
 
 
 def _span(
@@ -126,10 +144,8 @@ def _find(entity: str, name: str, text: str) -> Span:
     if not name:
         raise ValueError(f"the {entity} is empty")
     letters = r"\s+".join(map(re.escape, name.split()))
-    # Only scripts that put spaces between words have word boundaries to respect.
-    word = r"[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]"
-    before = rf"(?<!{word})" if re.match(word, name[0]) else ""
-    after = rf"(?!{word})" if re.match(word, name[-1]) else ""
+    before = rf"(?<!{_WORD})" if re.match(_WORD, name[0]) else ""
+    after = rf"(?!{_WORD})" if re.match(_WORD, name[-1]) else ""
     pattern = f"(?={before}({letters}){after})"  # A lookahead also finds overlapping places.
     found = list(re.finditer(pattern, text)) or list(re.finditer(pattern, text, re.IGNORECASE))
     if len(found) != 1:

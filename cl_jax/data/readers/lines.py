@@ -1,23 +1,28 @@
-"""Bytes to numbered lines of text, whatever the encoding and the line ends."""
+"""A text file's numbered lines."""
 
 import codecs
 import io
+import re
 from collections.abc import Iterable, Iterator
-from typing import IO, NamedTuple
+from typing import NamedTuple
+
+import chardet
 
 from cl_jax._util import limits
 from cl_jax._util.errors import UserError, warn
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+BLOCK = 2**16
+# Among all that it knows, the detector takes a short Western file for almost anything.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "cp1253", "gb18030", "big5hkscs", "cp932", "cp949"),
+)
 # No valid text decodes to a lone surrogate, so one can stand for bad bytes until its line is read.
 _UNDECODED = "\udc80"
 codecs.register_error("cl_jax", lambda error: (_UNDECODED, error.end))
+# Signs that a line is not in the detected code page: UTF-8's accents, punctuation and byte-order
+# mark as Windows-1252 shows them, and a Latin word with one Greek or Cyrillic letter.
+_GARBLED = re.compile("[ÂÃ][\xa0-\xbf]|â€|ï»¿|[a-z]{2}[\u0370-\u04ff](?![\u0370-\u04ff])")
 
 
 class Line(NamedTuple):
@@ -32,18 +37,24 @@ class Lines:
       limit: the most characters in a line.
     """
 
-    def __init__(self, stream: IO[bytes], start: bytes, name: str, encoding: str | None) -> None:
-        """`start` is the stream's first bytes, which it has not yet given up."""
+    def __init__(self, stream: io.BufferedReader, name: str, encoding: str | None) -> None:
         self.name, self.limit = name, limits.DOCUMENT_BYTES
-        self._encoding = encoding or _wide_encoding(start)
-        self._guess = "utf-8" if start.startswith(codecs.BOM_UTF8) else None
         self._number = 0
         self._returned: list[Line] = []
+        self._arrived = None if stream.seekable() else stream.peek().count(b"\n")
+        self._encoding = encoding or (
+            chardet.detect(_sample(stream), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+        )
+        self._guessed = not (encoding or self._encoding.lower().startswith("utf"))
+        if self._guessed:
+            warn(f"{name} is not UTF-8, so it is read as {self._encoding} (see --encoding).")
         try:
-            # Latin-1 keeps each byte, so that `_decode` can judge a line at a time.
-            self._text = io.TextIOWrapper(stream, self._encoding or "latin-1", "cl_jax", "")
+            self._text = io.TextIOWrapper(stream, self._encoding, "cl_jax", "")
         except LookupError as error:
             raise UserError(f"--encoding: {encoding!r} is not a text encoding.") from error
+
+    def close(self) -> None:
+        self._text.close()
 
     def __iter__(self) -> Iterator[Line]:
         return self
@@ -56,6 +67,23 @@ class Lines:
 
     def put_back(self, lines: Iterable[Line]) -> None:
         self._returned += reversed(list(lines))
+
+    def ahead(self, count: int, wait: bool = True) -> list[Line]:
+        """The next lines that are not blank, left to be read again.
+
+        Args:
+          wait: if false, a pipe gives one line, and any others that came with its first bytes.
+        """
+        read: list[Line] = []
+        found: list[Line] = []
+        for line in self:
+            read.append(line)
+            found += [line] if line.text.strip() else []
+            stalls = not wait and self._arrived is not None and line.number >= self._arrived
+            if len(found) == count or (found and stalls):
+                break
+        self.put_back(read)
+        return found
 
     def rest(self, what: str) -> str:
         """All lines left, which together must keep to the limit."""
@@ -71,44 +99,31 @@ class Lines:
 
     def _read(self) -> Line:
         try:
-            text = self._text.readline(4 * self.limit + 1)  # UTF-8 takes up to four bytes each.
-        except UnicodeError as error:
-            raise self.error(self._number + 1, f"this is not valid {self._encoding}") from error
+            text = self._text.readline(self.limit + 1)
+        except UnicodeError:
+            text = _UNDECODED
         if not text:
             raise StopIteration
         self._number += 1
-        if len(text) > 4 * self.limit:
-            return Line(self._number, text)
         if "\0" in text:
             raise self.error(self._number, "a NUL character; this is not a text file")
-        if self._encoding and _UNDECODED in text:
-            raise self.error(self._number, f"this is not valid {self._encoding}")
-        return Line(self._number, self._decode(text).removeprefix("\ufeff"))
-
-    def _decode(self, text: str) -> str:
-        """The first line that is not ASCII settles whether the file is UTF-8 or Windows-1252."""
-        if self._encoding or text.isascii():
-            return text
-        for guess in ("utf-8", "cp1252"):
-            try:
-                decoded = text.encode("latin-1").decode(guess)
-            except UnicodeDecodeError:
-                continue
-            if self._guess not in (None, guess):
-                cause = "the file is partly UTF-8 and partly not. Save it again as UTF-8"
-                raise self.error(self._number, cause)
-            if self._guess is None and guess == "cp1252":
-                warn(f"{self.name} is not UTF-8, so it is read as Windows-1252 (see --encoding).")
-            self._guess = guess
-            return decoded
-        raise self.error(self._number, "neither UTF-8 nor Windows-1252. Give its --encoding")
+        if _UNDECODED in text or (self._guessed and _GARBLED.search(text)):
+            cure = "Give the file's --encoding or, if it mixes several, save it again as UTF-8"
+            raise self.error(self._number, f"this is not {self._encoding}. {cure}")
+        return Line(self._number, text.removeprefix("\ufeff"))
 
 
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0:8:2], start[1:8:2]
-    if len(start) >= 4 and any(even) != any(odd):  # UTF-16 without a mark, starting in ASCII.
-        return "utf-16-le" if any(even) else "utf-16-be"
-    return None
+def _sample(stream: io.BufferedReader) -> bytes:
+    """From a file's first block that is not ASCII, or from what a pipe has sent so far.
+
+    Many lines of plain English would drown a few in another script, so only one of them is kept.
+    """
+    block = stream.peek()
+    if stream.seekable():
+        start, blocks = stream.tell(), iter(lambda: stream.read(BLOCK), b"")
+        block = next((own for own in blocks if not own.isascii() or b"\0" in own), b"")
+        stream.seek(start)
+    if b"\0" in block:
+        return block
+    lines = [] if block.isascii() else block.splitlines(keepends=True)
+    return b"".join(lines[:1] + [line for line in lines[1:] if not line.isascii()])

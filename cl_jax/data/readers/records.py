@@ -4,25 +4,20 @@ import dataclasses
 import hashlib
 import json
 import numbers
+import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 from cl_jax._util import limits
-from cl_jax._util.errors import UserError, quote
+from cl_jax._util.errors import UserError, quote, warn
 from cl_jax.data.readers import columns, entities
 from cl_jax.data.readers.columns import ReadOptions
 from cl_jax.data.readers.entities import Span
+from cl_jax.data.readers.rows import Row, Unreadable
 
-# What a format yields: where a row is, and its values by column name, or just its text.
-Fields = tuple[str, Any]
-
-
-@dataclasses.dataclass(frozen=True)
-class Unreadable:
-    """A cell that is an error only if its column is needed."""
-
-    what: str
+_LISTED = re.compile(r"""\[\s*(['"]).*\1\s*,\s*['"].*]""")
+_MULTI_LABEL = "has several labels, {}. This is multi-label data, and a row can have only one"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +28,7 @@ class Record:
       entities: the head's and the tail's characters in `text`, each with an exclusive end.
       label: empty where labels were not asked for.
       origin: the file and line, for messages.
+      fields: the row as its format gave it.
     """
 
     text: str
@@ -40,6 +36,21 @@ class Record:
     label: str
     id: str | None
     origin: str
+    fields: Any = dataclasses.field(default=None, compare=False, repr=False)
+
+    def cells(self) -> list[tuple[str, Any]]:
+        """Every column of the user's row, with its name."""
+        if isinstance(self.fields, Row):
+            return list(zip(self.fields.names, self.fields.cells, strict=True))
+        return list(self.fields.items())
+
+    def marked(self) -> str:
+        """The text, with marks around any entities, as a reader takes them."""
+        text, ends = self.text, [end for span in self.entities or () for end in span]
+        marks = zip(ends, ("<e1>", "</e1>", "<e2>", "</e2>"), strict=False)
+        for end, mark in sorted(marks, key=lambda own: (-own[0], "/" in own[1])):
+            text = text[:end] + mark + text[end:]
+        return text
 
     def digest(self) -> bytes:
         """16 bytes that identify the input, however its file spaced or encoded it."""
@@ -49,38 +60,79 @@ class Record:
         return hashlib.blake2b(content.encode(), digest_size=16).digest()
 
 
-def parse(origin: str, fields: Any, options: ReadOptions, labelled: bool) -> Record:
-    """The label keeps any spaces around it, for the caller to notice and remove."""
+def parse(origin: str, fields: Any, options: ReadOptions, labelled: bool) -> tuple[Record, str]:
+    """Also returns the label with any spaces around it, for the caller to notice."""
     try:
         return _parse(origin, fields, options, labelled)
     except ValueError as error:
         raise UserError(f"{origin}: {error}.") from error
 
 
+def columns_of(record: Record, options: ReadOptions, labelled: bool) -> dict[str, str]:
+    """The column for each role. It warns if a plain text seems to have entities beside it."""
+    roles = dict(columns.roles(tuple(record.fields), options, labelled))
+    if record.entities:
+        return roles
+    roles = {role: name for role, name in roles.items() if role.startswith(("text", "label", "id"))}
+    inside = [
+        name
+        for name, cell in record.cells()
+        if name not in roles.values() and isinstance(cell, str)
+        if 1 < len(cell.strip()) < len(record.text.strip())
+        and cell.strip().lower() in record.text.lower()
+    ]
+    if labelled and (len(inside) > 1 or columns.fold(roles["label"]) == "relation"):
+        unused = f", and {' and '.join(map(repr, inside))} are not used" if inside else ""
+        warn(
+            f"{record.origin}: the rows are read as plain texts{unused}. If they are entity pairs, "
+            "name the entities' columns with --head-column and --tail-column."
+        )
+    return roles
+
+
 def check_label(value: Any) -> str:
     """Raises ValueError unless `value` can name a class."""
+    if isinstance(value, Mapping) and value.keys() == {"choices"}:  # Label Studio's short form.
+        value = value["choices"]
+    if not isinstance(value, str) and hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        if len(value) > 1:
+            raise ValueError("the row " + _MULTI_LABEL.format(quote(list(value))))
+        value = value[0] if value else None
     label = _normal(_text("label", value))
+    if _LISTED.fullmatch(label):
+        raise ValueError("the row " + _MULTI_LABEL.format(quote(label)))
     if len(label) > limits.LABEL_CHARACTERS:
         raise ValueError(f"the label is longer than {limits.LABEL_CHARACTERS} characters")
     return label
 
 
-def _parse(origin: str, fields: Any, options: ReadOptions, labelled: bool) -> Record:
-    if isinstance(fields, str):
+def _parse(origin: str, fields: Any, options: ReadOptions, labelled: bool) -> tuple[Record, str]:
+    if isinstance(fields, str) or (not labelled and _is_empty(fields)):
         fields = {options.text_column or "text": fields}
     elif isinstance(fields, tuple) and len(fields) == 2:
         names = options.text_column or "text", options.label_column or "label"
         fields = dict(zip(names, fields, strict=True))
     if not isinstance(fields, Mapping):
         raise ValueError(f"expected a text or an object with named fields, not {quote(fields)}")
-    fields = {str(name): value for name, value in fields.items()}
+    if type(fields) is not Row:
+        fields = {str(name): value for name, value in fields.items()}
     roles = columns.roles(tuple(fields), options, labelled)
     cells = {role: fields[name] for role, name in roles.items()}
+    name = str(cells["id"]) if isinstance(cells.get("id"), str | numbers.Integral) else None
+    if options.more_text:
+        parts = [cell for role, cell in cells.items() if role.startswith("text")]
+        cells["text"] = "\n".join(_text("text", part) for part in parts if not _is_empty(part))
+    if not labelled and _is_empty(cells["text"]):
+        return Record("", None, "", name, origin, fields), ""
 
     tacred = columns.fold(roles.get("head_start")) == "subjstart"
     counts_tokens = tacred or (isinstance(cells.get("head"), list) and len(cells["head"]) == 3)
     source = cells["tokens"] if counts_tokens and "tokens" in cells else cells["text"]
     tokens = None
+    if not isinstance(source, str) and hasattr(source, "tolist"):
+        source = source.tolist()
     if isinstance(source, list | tuple):
         if not all(isinstance(token, str) for token in source):
             raise ValueError("each token must be a string")
@@ -90,15 +142,20 @@ def _parse(origin: str, fields: Any, options: ReadOptions, labelled: bool) -> Re
     text = _text("text", source)
     if len(text) > limits.ROW_CHARACTERS:
         raise ValueError(f"the text is longer than {limits.ROW_CHARACTERS:,} characters")
-    for entity, other in (("head", "tail"), ("tail", "head")):
+    for entity, other in (("head", "tail"), ("tail", "head")) if len(roles) > 1 + labelled else ():
         if isinstance(cells.get(entity), Unreadable):
             _text(entity, cells[entity])
         if columns.fold(roles.get(entity)) == entity and not any(other in r for r in roles):
             raise ValueError(f"there is a {entity} but no {other}. Name it with --{other}-column")
     text, spans = entities.locate(text, tokens, cells, inclusive=tacred)
     label = check_label(cells["label"]) if labelled else ""
-    name = cells.get("id")
-    return Record(text, spans, label, str(name) if isinstance(name, str | int) else None, origin)
+    return Record(text, spans, label.strip(), name, origin, fields), label
+
+
+def _is_empty(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float | list) and (value != value or value == []))
 
 
 def _text(role: str, value: Any) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from cl_jax.data.readers.lines import Lines
-from cl_jax.data.readers.records import Fields
+from cl_jax.data.readers.rows import Fields, Format
 
 # The inner quotes are bare, so a CSV reader would misread the line.
 START = re.compile(r'(\d+)\t"(?=.*<e[12]>)(.*)"\s*$')
@@ -12,6 +12,7 @@ START = re.compile(r'(\d+)\t"(?=.*<e[12]>)(.*)"\s*$')
 
 def read(lines: Lines) -> Iterator[Fields]:
     """The unlabelled test file, which has only the sentences, reads too."""
+    yield lines.name, Format("SemEval-2010 Task 8")
     origin, fields = "", dict[str, str]()
     for number, text in lines:
         if sentence := START.match(text):
@@ -20,7 +21,7 @@ def read(lines: Lines) -> Iterator[Fields]:
             origin = f"{lines.name}, line {number}"
             fields = {"id": sentence[1], "text": sentence[2], "label": ""}
         elif text.strip() and not text.startswith("Comment"):
-            if fields["label"] or "\t" in text.strip():
+            if not fields or fields["label"] or "\t" in text.strip():
                 raise lines.error(number, "expected a number, a tab and a quoted, marked sentence")
             fields["label"] = text.strip()
     yield origin, fields

@@ -50,7 +50,7 @@ class Architecture(abc.ABC):
 
     Attributes:
       positions: the most tokens that it can read at once.
-      markers: four spare tokens that can mark entities, if its vocabularies have any.
+      markers: spare tokens. The first four that a vocabulary has can mark entities.
     """
 
     width: int
@@ -86,9 +86,10 @@ class Architecture(abc.ABC):
 
     @classmethod
     def special_tokens(cls, tokenizer: "PreTrainedTokenizerBase") -> SpecialTokens:
-        markers = tuple(tokenizer.convert_tokens_to_ids(list(cls.markers)))
+        spare = tokenizer.convert_tokens_to_ids(list(cls.markers))
+        markers = tuple(token for token in spare if token != tokenizer.unk_token_id)[:4]
         own = tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.mask_token_id
-        return SpecialTokens(*own, () if tokenizer.unk_token_id in markers else markers)
+        return SpecialTokens(*own, markers if len(markers) == 4 else ())
 
 
 def dense_weights(read: Read, name: str) -> Params:

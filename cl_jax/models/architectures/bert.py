@@ -34,7 +34,9 @@ class Bert(Architecture):
     ffn_width: int
     token_types: int
     epsilon: float
-    markers: ClassVar[tuple[str, ...]] = tuple(f"[unused{number}]" for number in range(4))
+    markers: ClassVar[tuple[str, ...]] = tuple(
+        f"[unused{number}]" for number in range(5)
+    )  # Cased: from 1.
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:

@@ -10,11 +10,12 @@ from typing import Any
 
 from cl_jax import configs, methods
 from cl_jax._util.errors import warn
+from cl_jax._util.sorting import natural
 from cl_jax.core import metrics
 from cl_jax.runs import results
 
 Run = Mapping[str, Any]
-_REPEATS = ("config.orders", "config.seed", "config.data.dir")
+_REPEATS = ("config.seed", *results.INCIDENTAL)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +74,8 @@ def load(locations: Sequence[Path]) -> list[Comparison]:
     started = [item for item in files.items() if item[1]["runs"]]
     groups = _grouped(started, lambda key: key.startswith(("config.data.", "data.")))
     titles = _distinct([_title(group[0][1]) for group in groups], "other data files")
-    return [_comparison(title, group) for title, group in zip(titles, groups, strict=True)]
+    found = [_comparison(title, group) for title, group in zip(titles, groups, strict=True)]
+    return sorted(found, key=lambda own: natural(own.title))
 
 
 _File = tuple[Path, results.Results]
@@ -97,6 +99,7 @@ def _comparison(title: str, files: Sequence[_File]) -> Comparison:
     shared = {k: v for k, v in changes[0].items() if all((k, v) in c.items() for c in changes)}
     names = [
         ", ".join([header["config"]["method"]["name"], *_spell(own, without=shared)])
+        + " (no retrieval)" * (header.get("unlabelled") == {"rows": 0})
         for header, own in zip(headers, changes, strict=True)
     ]
     series = []
@@ -106,7 +109,9 @@ def _comparison(title: str, files: Sequence[_File]) -> Comparison:
             series.append(Series(name, header, finished))
         for run in (run for run in runs if not run["complete"]):
             series.append(Series(f"{name} (order {run['order']}, unfinished)", header, [run]))
-    return Comparison(title, ", ".join(_spell(shared)), sorted(series, key=lambda own: own.name))
+    return Comparison(
+        title, ", ".join(_spell(shared)), sorted(series, key=lambda own: natural(own.name))
+    )
 
 
 def _runs(files: Sequence[_File]) -> list[Run]:
@@ -117,18 +122,21 @@ def _runs(files: Sequence[_File]) -> list[Run]:
         first, same = kept.setdefault((run["order"], seed), (path, run))
         if same is not run:
             warn(f"{path} repeats order {run['order']} of {first}, and is counted once.")
-    return [kept[key][1] for key in sorted(kept)]
+    return [{**kept[key][1], "seed": key[1]} for key in sorted(kept)]
 
 
 def _title(header: results.Results) -> str:
     data = header["config"]["data"]
     folder = Path(data["dir"] or data["name"]).name
+    folder = "/".join(Path(data["train"]).parts[-2:]) if data["train"] else folder
     words = [data["name"] if folder == data["name"] else f"{data['name']} from {folder}"]
     words += [data["protocol"]] if data["name"] in ("fewrel", "tacred") else []
     words += [f"{data['shots']}-shot"] if data["shots"] else []
     default = configs.Settings().data.model_dump()
     others = {key: value for key, value in data.items() if value != default[key]}
-    return ", ".join([*words, *_spell(others, without=("name", "dir", "protocol", "shots"))])
+    return ", ".join(
+        [*words, *_spell(others, without=("name", "dir", "train", "test", "protocol", "shots"))]
+    )
 
 
 def _changes(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -136,9 +144,9 @@ def _changes(config: Mapping[str, Any]) -> dict[str, Any]:
     name = config["method"]["name"]
     sections = {"method": {"name": name}} if name in methods.PACKAGED else {}
     sections |= {"model": {}} if config["model"] else {}
+    sections |= {"data": {"name": config["data"]["name"]}}
     default = configs.resolve(sections).model_dump(mode="json")
     known = results.flatten(default if name in methods.PACKAGED else default | {"method": {}})
-    known |= {"dropout": 0.0} if config["dropout"] == 0 and not config["model"] else {}
     changes = {
         key: value
         for key, value in results.flatten(config).items()

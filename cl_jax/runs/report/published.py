@@ -21,7 +21,7 @@ def figures(comparison: Comparison, rule: str) -> dict[str, list[float | None]]:
         data["shots"] != _SHOTS
         or data["holdout"]
         or not same_files
-        or known["encoder"] not in encoders
+        or encoders.isdisjoint(known["encoder"])
     ):
         return {}
     return {

@@ -8,6 +8,7 @@ from cl_jax.core import metrics
 from cl_jax.runs import results
 from cl_jax.runs.report import published
 from cl_jax.runs.report.comparison import Comparison, Run, Series
+from cl_jax.runs.report.paired import Paired
 
 # Text, or the values of one figure over runs.
 Cell = str | Sequence[float]
@@ -45,6 +46,24 @@ def accuracy(comparison: Comparison, rule: str) -> Table:
     rows += [[name, *map(_known, values)] for name, values in others.items()]
     headers = ["after task", *_numbers(tasks), "runs", "test rows", "sampling error"]
     return Table(f"accuracy by {rule}", headers, rows)
+
+
+def differences(comparison: Comparison, rule: str) -> Table:
+    """Each two series that share at least two orders, the better one first."""
+    rows: list[list[Cell]] = []
+    for both in itertools.combinations(comparison.series, 2):
+        if len((found := Paired.of(*both, rule)).differences) > 1:
+            first, second = both if found.mean >= 0 else both[::-1]
+            rows.append(
+                [f"{first.name} over {second.name}", *paired(Paired.of(first, second, rule))]
+            )
+    return Table(f"paired differences by {rule}", ["", *PAIRED], rows)
+
+
+def paired(own: Paired) -> list[Cell]:
+    interval = "{:z.2f} to {:z.2f}".format(*own.interval) if own.interval else ""
+    ahead = f"{own.ahead} of {len(own.differences)}"
+    return [[own.mean], interval, ahead, "holds" if own.holds else "inconclusive"]
 
 
 def summary(comparison: Comparison, rule: str) -> Table:
@@ -109,11 +128,16 @@ def confused(series: Series, most: int = 10) -> Table:
 
 def main_tables(comparison: Comparison, everything: bool = False) -> list[Table]:
     """The accuracy under each rule and, if asked, the other measures that the runs recorded."""
-    kinds = [accuracy, *([summary, forgetting, first_task_errors] if everything else [])]
+    kinds = [
+        accuracy,
+        differences,
+        *([summary, forgetting, first_task_errors] if everything else []),
+    ]
     tables = [kind(comparison, rule) for kind, rule in itertools.product(kinds, comparison.rules)]
     return [table for table in [*tables, *[offsets(comparison)] * everything] if table.rows]
 
 
+PAIRED = "points", "95% interval", "ahead in orders", "verdict"
 FORGETTING = {"eq15": "forgetting (Eq. 15)", "best_minus_last": "forgetting (best minus last)"}
 OFFSETS = dict(zip(results.OFFSETS, ("AOD of rows", "AOD of prototypes", "ROD"), strict=True))
 
