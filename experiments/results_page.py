@@ -5,6 +5,7 @@
 It reads experiments/results/, and changes only the text between `<!-- NAME -->` and `<!-- end -->`.
 """
 
+import dataclasses
 import re
 import statistics
 from collections.abc import Callable, Iterator
@@ -12,25 +13,31 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from cl_jax.runs.report import comparison, formats, published
+from cl_jax.runs.report import comparison, formats, published, tables
 from cl_jax.runs.report.comparison import Comparison, Series
+from cl_jax.runs.report.paired import Paired
 from cl_jax.runs.report.tables import Cell, Table
 
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs/results.md"
 RULES = "all_seen", "candidates"
-ALL_ROWS = "relations", "agckd_paper/all_rows"
-HEADLINE_METHODS = "agckd_plus", "analytic", "agckd"
+ALL_ROWS = "relations", "agckd_paper/all_rows", "h100"
+HEADLINE_METHODS = "frozen", "agckd", "analytic", "agckd_plus"
 
 
 def load(*folders: str) -> list[Comparison]:
-    found = comparison.load([ROOT / "experiments/results" / folder for folder in folders])
-    return sorted(found, key=lambda own: re.sub(r"\d+", lambda n: n[0].zfill(4), own.title))
+    """Where a method ran on several machines, the series with the most orders stands for it."""
+    found = []
+    for own in comparison.load([ROOT / "experiments/results" / folder for folder in folders]):
+        longest = {name(s): s for s in sorted(own.series, key=lambda series: len(series.runs))}
+        found.append(dataclasses.replace(own, series=[longest[key] for key in sorted(longest)]))
+    return [own for own in found if not own.title.startswith("newsgroups")]
 
 
 def name(series: Series) -> str:
-    """The final figures do not depend on how many rows the earlier evaluations took."""
-    return f"`{re.sub(r', eval[.]per_class=[0-9]+', '', series.name)}`"
+    """Without the settings that final figures do not depend on, beyond rounding."""
+    incidental = r", (eval[.]per_class=[0-9]+|encoder.name=bert-base-uncased-float16)"
+    return f"`{re.sub(incidental, '', series.name)}`"
 
 
 def with_error(series: Series, rule: str) -> str:
@@ -53,26 +60,43 @@ def published_finals(own: Comparison) -> Iterator[tuple[str, str, float]]:
 
 def headline() -> Table:
     rows: list[list[Cell]] = []
-    for own in load(*ALL_ROWS):
-        rule = "all_seen" if "base100" in own.title else "candidates"
+    for own in (own for own in load(*ALL_ROWS) if own.title.endswith(" 5-shot")):
+        large = "base100" in own.title
+        rule, among = ("all_seen", "All relations") if large else ("candidates", "About ten")
         rivals = [r for r in published_finals(own) if r[1] == rule and "Joint" not in r[0]]
         best, _, figure = max(rivals, key=lambda rival: rival[2])
-        finals = {name(series).strip("`"): series for series in own.series}
-        ours = [finals[m].finals(rule) if m in finals else "" for m in HEADLINE_METHODS]
-        rows.append([own.title, f"`{rule}`", *ours, f"{figure:.2f} ({best.split()[0]})"])
-    methods = [f"`{method}`" for method in HEADLINE_METHODS]
-    return Table("", ["Data, protocol", "Rule", *methods, "Best published"], rows)
+        finals = {name(s).strip("`"): [statistics.fmean(s.finals(rule))] for s in own.series}
+        data = "FewRel" if own.title.startswith("fewrel") else "TACRED"
+        ours = [finals.get(method, "") for method in HEADLINE_METHODS]
+        rows.append(
+            [data, "100" if large else "5", among, *ours, f"{figure:.1f} ({best.split()[0]})"]
+        )
+    methods = ["Untrained BERT", *(f"`{method}`" for method in HEADLINE_METHODS[1:])]
+    headers = ["Data", "First batch's rows", "Chooses among", *methods, "Best published"]
+    return Table("", headers, rows, decimals=1)
 
 
 def all_rows() -> Table:
     rows: list[list[Cell]] = []
     for own in load(*ALL_ROWS):
         for series in own.series:
-            orders = ", ".join(str(run["order"]) for run in series.runs)
-            rows.append([own.title, name(series), orders, *(with_error(series, r) for r in RULES)])
+            device = "H100" if "H100" in series.results["hardware"]["device"] else "CPU"
+            scores = (with_error(series, rule) for rule in RULES)
+            rows.append([own.title, name(series), f"{len(series.runs)}, {device}", *scores])
         for method, rule, figure in published_finals(own):
             rows.append([own.title, method, "", *([figure] if r == rule else "" for r in RULES)])
     return Table("", ["Data, protocol", "Method", "Orders", *(f"`{r}`" for r in RULES)], rows)
+
+
+def paired() -> Table:
+    (own,) = (own for own in load("h100") if own.title == "fewrel, uniform, 5-shot")
+    whole, *others = sorted(own.series, key=lambda series: len(series.name))
+    rows: list[list[Cell]] = [
+        [name(other), f"`{rule}`", *tables.paired(Paired.of(whole, other, rule))]
+        for other in others
+        for rule in RULES
+    ]
+    return Table("", ["`agckd` over", "Rule", *map(str.capitalize, tables.PAIRED)], rows)
 
 
 def tuning(folder: str) -> Table:
@@ -100,6 +124,8 @@ TABLES: dict[str, Callable[[], Table]] = {
     "ablation": lambda: tuning("relations_dev"),
     "class_means": lambda: tuning("agckd_dev"),
     "sampled": sampled,
+    "paired": paired,
+    "rivals": lambda: tuning("rivals_dev"),
 }
 
 

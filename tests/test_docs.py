@@ -76,6 +76,19 @@ def test_the_new_architecture_learns(encoder, tmp_path, monkeypatch, method):
         Learner(tmp_path / "other", encoder=tmp_path).learn(text_rows(TOPICS[:2]))
 
 
+def test_the_weekly_routine_runs(encoder, tmp_path, monkeypatch):
+    shutil.copytree(DOCS.parent / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(DEFAULT_ENCODERS, "text", str(encoder))
+    lines = re.findall(r"^cl-jax (.*)", (DOCS / "weekly.md").read_text("utf-8"), re.MULTILINE)
+    for line in lines:
+        if line == "learn tickets to_label.csv":  # As a person would, take the suggestions.
+            table = Path("to_label.csv")
+            table.write_bytes(re.sub(rb",,(\w+),", rb",\1,\1,", table.read_bytes()))
+        assert cli.main(line.split()) == 0 or "--max-drop" in line
+    assert Learner("tickets").info()["rows"] == 20 and Path("answered.xlsx").exists()
+
+
 def test_the_reference_has_every_public_name():
     page = (DOCS / "api.md").read_text("utf-8")
     names = [name for module in MODULES for name in importlib.import_module(module).__all__]
@@ -114,5 +127,7 @@ def test_every_config_key_is_documented():
     keys = {field.name for m in methods.PACKAGED.values() for field in dataclasses.fields(m)}
     for key, value in configs.load("newsgroups.py").model_dump().items():
         keys |= value.keys() if isinstance(value, dict) else {key}
-    page = "".join((DOCS / name).read_text("utf-8") for name in ("experiments.md", "methods.md"))
+    page = "".join(
+        (DOCS / name).read_text("utf-8") for name in ("experiments.md", "methods.md", "data.md")
+    )
     assert not {key for key in keys if not re.search(rf"[`.]{key}`", page)}

@@ -16,8 +16,9 @@ from cl_jax.learner.results import Advice, Neighbour
 _FOLDS, _NEAREST, _AT_ONCE = 10, 3, 1024
 # Two classes overlap if so large a share of their rows is taken for the other.
 _OVERLAP_SHARE, _OVERLAP_ROWS, _OVERLAPS_SHOWN = 0.2, 3, 10
-# The next four were chosen on Banking77's training rows.
-_IN_SCOPE, _SCOPE_POWER, _CROWDING, _CANDIDATES = 0.05, 0.2, 2.0, 20
+# These were chosen on Banking77's training rows.
+_IN_SCOPE, _SCOPE_POWER, _CROWDING, _TYPICALITY = 0.05, 0.2, 3.0, 3.0
+_CANDIDATES, _AROUND = 13, 20
 _GROUP_COSINE, _GROUP_ROWS, _GROUPS_SHOWN, _STRANGERS = 0.4, 3, 3, 2000
 
 
@@ -47,7 +48,7 @@ def audit(
             rivals[some] = scores.argmax(axis=1)
             margins[some] = scores.max(axis=1) - scores[np.arange(len(some)), labels[some]]
     _name_overlaps(labels, rivals, names)
-    doubted = [row for row in np.argsort(-margins, kind="stable") if margins[row] > 0]
+    doubted = [row for row in np.argsort(-margins, kind="stable").tolist() if margins[row] > 0]
     return [_advice(records[n], records[n].label, names[rivals[n]], margins[n]) for n in doubted]
 
 
@@ -69,7 +70,7 @@ def _name_overlaps(labels: np.ndarray, rivals: np.ndarray, names: dict[int, str]
 def suggest(
     predictor: Predictor, records: Sequence[Record], features: np.ndarray, count: int
 ) -> list[Advice]:
-    """Close calls that are unlike each other. Rows that fit no class come last."""
+    """Close calls that are like many other rows, but unlike each other. Strangers come last."""
     parts = [
         _close_calls(predictor, features[at : at + _AT_ONCE])
         for at in range(0, len(features), _AT_ONCE)
@@ -80,12 +81,20 @@ def suggest(
         [records[row] for row in np.flatnonzero(strange)], features[strange], features.mean(axis=0)
     )
     worth = closeness * scope**_SCOPE_POWER * np.where(strange, 1e-6, 1) + 1e-12
-    pool = np.argsort(-worth, kind="stable")[: _CANDIDATES * count]
+    pool = np.argsort(-worth, kind="stable")[: max(_CANDIDATES * count, _AT_ONCE)]
+    worth[pool] *= _density(points[pool], points) ** _TYPICALITY
     points, worth, nearest, chosen = points[pool], worth[pool], np.zeros(len(pool)), []
     for _ in range(min(count, len(pool))):
         chosen.append(row := int((worth * (1.001 - nearest) ** _CROWDING).argmax()))
         nearest, worth[row] = np.maximum(nearest, points @ points[row]).clip(max=1), -1
     return [_advice(records[n], None, predictor.labels[best[n]], chance[n]) for n in pool[chosen]]
+
+
+def _density(some: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The mean cosine of each of `some` points to the nearest points, one of which is itself."""
+    count, parts = min(_AROUND + 1, len(points)), np.array_split(some, -(-len(some) // 64))
+    sums = [np.partition(part @ points.T, -count)[:, -count:].sum(axis=1) for part in parts]
+    return ((np.concatenate(sums) - 1) / max(count - 1, 1)).clip(0.01)
 
 
 def _close_calls(predictor: Predictor, features: np.ndarray) -> tuple[np.ndarray, ...]:

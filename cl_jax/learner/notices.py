@@ -3,6 +3,7 @@
 import collections
 import decimal
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 
 from cl_jax._util.errors import quote, warn
@@ -65,6 +66,7 @@ def joined(known: Collection[str], new: Collection[str]) -> None:
 
 
 def _meaning(label: str) -> str | decimal.Decimal:
+    label = unicodedata.normalize("NFKC", label)
     if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", label):
         return decimal.Decimal(label)
     # A hyphen counts as spacing only between words: `A-` is not `A`, nor `1-2` the same as `12`.

@@ -127,7 +127,8 @@ class Erda(Method):
             by_pair[_pair(corpus, row)].append(row)
         # An encoder's raw features all point much the same way, which would pass any threshold.
         centre = theirs.mean(axis=0)
-        own, theirs, found = unit(own - centre), unit(theirs - centre), {}
+        own, theirs = unit(own - centre), unit(theirs - centre)
+        found: dict[tuple[int, int], None] = {}
         for row, label in enumerate(rows.labels.tolist()):
             cosines = theirs @ own[row]
             same = by_pair[_pair(rows, row)][:_ROWS_A_PAIR] if rows.entities[row].any() else []

@@ -1,12 +1,13 @@
 """Plain training on each task in turn (the papers' SeqRun), and the base of the replay methods."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import jax
 import numpy as np
 import optax
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from cl_jax import transforms
 from cl_jax.core import losses
@@ -30,6 +31,9 @@ class Finetune(Method):
       correction: whether to project the updates of the query and FFN kernels away from one
         pooled input of each earlier class. The other weights train freely. Without replay, that
         input comes from one stored row a class, which is never trained on.
+      head_epochs: for how many epochs a linear head trains alone, before each task but the first.
+        Otherwise the new classes start far behind the old. With no old rows to resist, the encoder
+        closes that gap by giving every row the same feature, and never recovers.
     """
 
     learning_rate: PositiveFloat = 2e-5
@@ -39,6 +43,10 @@ class Finetune(Method):
     epochs: PositiveInt = 2
     decay: bool = False
     correction: bool = False
+    head_epochs: NonNegativeInt = 0
+    defaults_by_data: ClassVar[Mapping[str, Mapping[str, object]]] = {
+        "newsgroups": {"head_epochs": 2}
+    }
 
     def setup(self, model: Model, sizes: Sizes) -> Setup:
         optimizer, for_head = (
@@ -72,9 +80,11 @@ class Finetune(Method):
             before_epoch=protect,
         )
         if model.head == "dot":
-            return [
-                dataclasses.replace(phase, trains=("weights", "prototypes"), start=open_classes)
-            ]
+            both = dataclasses.replace(phase, trains=("weights", "prototypes"), start=open_classes)
+            alone = dataclasses.replace(
+                both, name="head", trains=("prototypes",), epochs=self.head_epochs, decay=False
+            )
+            return [alone, both] if task.index and self.head_epochs else [both]
         return [dataclasses.replace(phase, start=means, after_epoch=means)]
 
     def end_task(self, encoder: Encoder, state: State, task: Task) -> State:

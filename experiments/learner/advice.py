@@ -76,7 +76,7 @@ def main() -> None:
     encode_each_text_once()
     train = read(arguments.folder / "train.csv")
     if arguments.tuning:
-        train, test = [row for n, row in enumerate(train) if n % 5], train[::5]
+        test, train = train[::5], [row for n, row in enumerate(train) if n % 5]
     else:
         test = read(arguments.folder / "test.csv")
     with tempfile.TemporaryDirectory() as scratch:

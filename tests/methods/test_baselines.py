@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import chex
 import jax
 import numpy as np
 import optax
@@ -159,3 +160,17 @@ def test_the_paper_size_takes_a_training_step(encoder, messages, tmp_path):
     assert task.rows.tokens.shape[1] == state.prototypes.vectors.shape[1] == 512
     assert loss == pytest.approx(np.log(2))  # The head starts at zero, with two classes open.
     assert np.abs(state.prototypes.vectors[:2]).max() == pytest.approx(1e-4, rel=0.01)
+
+
+def test_a_linear_head_catches_up_before_the_encoder_trains(newsgroups, tmp_path):
+    built = build("newsgroups.py", newsgroups | {"method.name": "finetune"})
+    (stream, state), trainer = start(built, tmp_path), built.trainer
+    state, task = loop.learn(trainer, state, stream.task(0)), stream.task(1)
+    alone, both = trainer.method.phases(trainer.model, task)
+    state, weights = alone.start(trainer.encoder, state), to_host(state.weights)
+    losses = []
+    for so_far in trainer.train(state, alone, task.rows[np.tile(range(28), 8)], task.rng()):
+        state, losses = so_far.state, losses + so_far.losses
+    assert losses[-1] < losses[0] / 2 and "weights" in both.trains
+    chex.assert_trees_all_equal(to_host(state.weights), weights)
+    assert build("newsgroups.py", newsgroups).trainer.method.head_epochs == 0
