@@ -48,7 +48,7 @@ def audit(
             rivals[some] = scores.argmax(axis=1)
             margins[some] = scores.max(axis=1) - scores[np.arange(len(some)), labels[some]]
     _name_overlaps(labels, rivals, names)
-    doubted = [row for row in np.argsort(-margins, kind="stable").tolist() if margins[row] > 0]
+    doubted: list[int] = np.argsort(-margins, kind="stable")[: (margins > 0).sum()].tolist()
     return [_advice(records[n], records[n].label, names[rivals[n]], margins[n]) for n in doubted]
 
 

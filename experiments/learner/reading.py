@@ -46,7 +46,7 @@ def saved(rows: Rows, path: Path) -> Path:
 
 def timed(checkout: Path, path: Path) -> dict[str, float]:
     environment = os.environ | {"PYTHONPATH": str(checkout)}
-    line = [sys.executable, "-c", _TIMED, path]
+    line = [sys.executable, "-c", _TIMED, str(path)]
     seconds, megabytes = map(
         float, subprocess.check_output(line, env=environment, cwd=checkout).split()
     )
