@@ -3,8 +3,10 @@
 import collections
 import contextlib
 import csv
+import datetime
 import io
 import json
+import math
 import os
 import pickle
 import re
@@ -109,6 +111,12 @@ def _xlsx(file: IO[bytes], names: list[str], rows: Iterable[list[Any]]) -> None:
             own = openpyxl.cell.WriteOnlyCell(sheet, value.value)
             own.number_format = value.number_format
             return own
+        if (
+            isinstance(value, datetime.date)
+            and value == value
+            and not getattr(value, "tzinfo", None)
+        ):
+            return value
         value = _plain(value)
         if value is None or (isinstance(value, int | float) and abs(value) < 1e15):
             return value
@@ -136,6 +144,8 @@ def _plain(value: Any) -> Any:
     """A cell in JSON's own types."""
     if isinstance(value, Number):
         return json.loads(value)
+    if isinstance(value, Shown) and isinstance(value.value, int | float):
+        return value.value
     if isinstance(value, Unreadable):
         return value.shown
     if isinstance(value, dict):
@@ -144,7 +154,7 @@ def _plain(value: Any) -> Any:
         return [_plain(own) for own in value]
     if hasattr(value, "tolist"):
         return _plain(value.tolist())
-    return None if isinstance(value, float) and value != value else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _json(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Which taught rows to doubt, which new ones to label, and which taught ones a row is like."""
 
 import collections
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -77,9 +78,8 @@ def suggest(
     ]
     best, chance, closeness, scope = map(np.concatenate, zip(*parts, strict=True))
     points, strange = _points(predictor, features), scope < _IN_SCOPE
-    _name_groups(
-        [records[row] for row in np.flatnonzero(strange)], features[strange], features.mean(axis=0)
-    )
+    strangers = list(itertools.compress(records, strange))
+    _name_groups(strangers, features[strange], features.mean(axis=0))
     worth = closeness * scope**_SCOPE_POWER * np.where(strange, 1e-6, 1) + 1e-12
     pool = np.argsort(-worth, kind="stable")[: max(_CANDIDATES * count, _AT_ONCE)]
     worth[pool] *= _density(points[pool], points) ** _TYPICALITY

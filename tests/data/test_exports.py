@@ -258,3 +258,66 @@ def test_a_workbook_with_merged_labels_or_without_a_header(tmp_path, name, heade
     else:
         FRAME.to_excel(tmp_path / name, header=False, index=False)
     assert texts(tmp_path / name) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.txt", "one\ntext\ntwo", None),
+        ("a.txt", "one\ntwo\nsubject, message\nQuestion, id\nthree", None),
+        ("a.txt", "hello,question\none\ntwo", None),
+        ("a", "Created At,Message\n1,one\n2,two", ["one", "two"]),
+        ("a.csv", "Exported by,Ann\nid,text\n1,one\n2,two", ["one", "two"]),
+        ("a.csv", 'text,"Notes\n(if any)"\none,\ntwo,x', ["one", "two"]),
+        (
+            "a.csv",
+            '"a long\none",x\nand another,x\nand one more,x',
+            ["a long\none", "and another", "and one more"],
+        ),
+        ("a.json", '{"message": "OK", "data": [{"text": "one"}, {"text": "two"}]}', ["one", "two"]),
+        ("a.json", '{"id": ["a", "b"], "message": ["first", "second"]}', ["first", "second"]),
+        (
+            "a.json",
+            '{"question": ["one", "two"], "topic": ["six", "ten"]}',
+            ["one", "two", "six", "ten"],
+        ),
+        ("a.json", '[{"id": 1, "data": {"text": "one"}}]', ["one"]),
+        ("a.jsonl", '"one"\n"two"', ["one", "two"]),
+        ("a.jsonl", '["the first", "a"]\n["the second", "a"]', ["the first", "the second"]),
+    ],
+)
+def test_each_row_is_answered_once(tmp_path, name, content, expected):
+    with warnings.catch_warnings(action="error" if expected else "ignore", category=DataWarning):
+        found = [record.text for record in read(saved(tmp_path, content, name), labelled=False)]
+    assert found == (expected or content.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (table(ROWS, ("Please describe your trouble", "Kind")), "no text column"),
+        ("Hi, where is my box\nHi, my bill is wrong\nHi, stop it all", "no text column"),
+        ('{"tickets": [{"message": "x", "team": "a"}]}', "--label-column"),
+        (table([("x", '{"choices": ["a", "b"]}')]), "multi-label"),
+    ],
+)
+def test_what_only_looks_labelled_is_refused(tmp_path, content, message):
+    with pytest.raises(UserError, match=message):
+        read(saved(tmp_path, content))
+
+
+def test_a_folder_of_splits_and_a_banner_across_a_sheet(tmp_path):
+    for split in ("train", "test"):
+        (tmp_path / split / "a").mkdir(parents=True)
+        saved(tmp_path / split / "a", split, "1.txt")
+    with pytest.raises(UserError, match="--split"):
+        read(tmp_path)
+    assert texts(tmp_path, split="train") == [("train", "a")]
+    sheet = (book := openpyxl.Workbook()).active
+    for row in (("text", "label"), ("x", "a", "a note"), ("January",)):
+        sheet.append(row)
+    sheet.merge_cells("A3:B3")
+    book.save(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx", labelled=False)[0].cells()[-1] == ("", "a note")
+    with pytest.raises(UserError, match="row 3: the label is empty"):
+        read(tmp_path / "a.xlsx")

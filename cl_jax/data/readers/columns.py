@@ -22,6 +22,7 @@ _NAMES = {
         "sentence",
         "utterance message body content query question review",
         "tokens token",
+        "texts sentences",
     ),
     "label": ("label relation category", "class intent topic labels", "tag target"),
     "head": (
@@ -73,7 +74,9 @@ class ReadOptions:
         if given.get("format") not in (None, *FORMATS):
             raise UserError(f"The format must be one of {', '.join(FORMATS)}.")
         texts = given.get("text_column")
-        first, *more = texts if texts and isinstance(texts, list | tuple) else [texts or None]
+        first, *more = texts if texts and isinstance(texts, list | tuple) else [texts]
+        given = {key: str(own) if isinstance(own, int) else own for key, own in given.items()}
+        first = str(first) if isinstance(first, int) else first
         return cls(**{**given, "text_column": first, "more_text": tuple(more)})
 
 

@@ -27,27 +27,32 @@ def read(lines: Lines, options: ReadOptions, labelled: bool, bare: bool) -> Iter
     """With any usual separator. If `bare` lines would do, a header must be beyond doubt."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARACTERS))
     header = _header(lines, options, labelled)
-    if options.format == "headerless" or not headers.is_certain(header.names, options):
-        found = (
-            None if options.format == "csv" or bare else _without_header(lines, options, labelled)
-        )
-        if found:
-            rows = _rows(lines, found[0], len(found[1]))
-            yield lines.name, Format("a table without a header")
-            yield from tables.under_header((lines.name, found[1]), rows, options, labelled)
-            return
-        if bare and not _is_no_sentence(header, lines):
-            yield from plain(lines, options, header.line if "text" in header.kind else None)
-            return
-    skipped = 0
+    if bare and not _is_no_sentence(header, lines, options):
+        yield from plain(lines, options, header.line if "text" in header.kind else None)
+        return
+    doubtful = not (bare or options.format == "csv" or headers.is_certain(header.names, options))
+    if (options.format == "headerless" or doubtful) and (
+        found := _without_header(lines, options, labelled)
+    ):
+        rows = _rows(lines, found[0], len(found[1]))
+        yield lines.name, Format("a table without a header")
+        yield from tables.under_header((lines.name, found[1]), rows, options, labelled)
+        return
+    skipped, names = 0, header.names
     while (line := next(lines)) != header.line:
         skipped += bool(line.text.strip())
-    name = "TSV" if header.delimiter == "\t" else "CSV"
+    origin, delimiter = f"{lines.name}, line {line.number}", header.delimiter
+    if line.text.count('"') % 2 and delimiter != "\t":  # A name goes on in the next line.
+        lines.put_back([line])
+        names = next(_rows(lines, delimiter, len(names)))[1]
+    if skipped and len(names) == 1:
+        warn(
+            f"{origin} is read as the header, and what is above it as a title. See --format lines."
+        )
+    name = "TSV" if delimiter == "\t" else "CSV"
     yield lines.name, Format(name + f" with its header on line {line.number}" * bool(skipped))
-    width = len(header.names)
-    rows = _rows(lines, header.delimiter if width > 1 else _NO_DELIMITER, width)
-    origin = f"{lines.name}, line {line.number}"
-    yield from tables.under_header((origin, header.names), rows, options, labelled)
+    rows = _rows(lines, delimiter if len(names) > 1 else _NO_DELIMITER, len(names))
+    yield from tables.under_header((origin, names), rows, options, labelled)
 
 
 def plain(lines: Lines, options: ReadOptions, doubtful: Line | None = None) -> Iterator[Fields]:
@@ -79,27 +84,42 @@ def _header(lines: Lines, options: ReadOptions, labelled: bool) -> _Header:
     return found[headers.best([own.kind for own in found], labelled) or 0]
 
 
-def _is_no_sentence(header: _Header, lines: Lines) -> bool:
-    """Whether the first line names a text column, with no space after a separator as in prose."""
-    spaced = f"{header.delimiter} " in header.line.text
-    first = lines.ahead(1) == [header.line]
-    return first and "text" in header.kind and len(header.names) > 1 and not spaced
+def _is_no_sentence(header: _Header, lines: Lines, options: ReadOptions) -> bool:
+    """Whether a header is not just one of many plain lines."""
+    first, *others = lines.ahead(3, wait=False)
+    spaced = f"{header.delimiter} " in header.line.text  # As in prose.
+    if headers.is_certain(header.names, options):
+        return first == header.line or (
+            len(header.names) > 1 and (len(header.kind) == 2 or not spaced)
+        )
+    even = len(header.names) > 1 and all(header.delimiter in line.text for line in others[:1])
+    return first == header.line and "text" in header.kind and even and not spaced
 
 
 def _without_header(lines: Lines, options: ReadOptions, wait: bool) -> tuple[str, list[str]] | None:
     """The separator, and names for the columns."""
     top = lines.ahead(headers.SAMPLE_ROWS, wait)
-    ways = {delimiter: [_split(line.text, delimiter) for line in top] for delimiter in "\t,;|"}
+    texts = [line.text for line in top]
+    ways = {delimiter: _sample(texts, delimiter) for delimiter in "\t,;|"}
+    if not options.format and all(re.match('[^,"]*, ', text) for text in texts):
+        del ways[","]  # Such commas are those of prose.
 
     def even_rows(delimiter: str) -> int:
         rows = ways[delimiter]
         return sum(len(row) == len(rows[0]) > 1 for row in rows)
 
     delimiter = max(ways, key=even_rows)
-    if 2 * even_rows(delimiter) <= len(top):
+    if 2 * even_rows(delimiter) <= len(ways[delimiter]):
         delimiter, ways[_NO_DELIMITER] = _NO_DELIMITER, [[line.text] for line in top]
     names = headers.missing(ways[delimiter], options)
     return (delimiter, names) if names else None
+
+
+def _sample(texts: list[str], delimiter: str) -> list[list[str]]:
+    try:
+        return list(csv.reader(texts, delimiter=delimiter, strict=True))
+    except csv.Error:  # Bare quotes, or a last row that is cut short.
+        return [_split(text, delimiter) for text in texts]
 
 
 def _ways(line: Line) -> list[tuple[str, list[str]]]:

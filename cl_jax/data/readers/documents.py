@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cl_jax._util import limits
-from cl_jax.data.readers import layouts
+from cl_jax.data.readers import layouts, tables
 from cl_jax.data.readers.columns import ReadOptions
 from cl_jax.data.readers.lines import Line, Lines
 from cl_jax.data.readers.rows import Fields, Format, Number
@@ -36,11 +36,20 @@ def read(lines: Lines, options: ReadOptions, labelled: bool) -> Iterator[Fields]
     for line in lines:
         if not streaming:
             line = Line(line.number, line.text + lines.rest("the JSON document"))
-        for number, value in _values(line, lines):
+        values = list(_values(line, lines))
+        if len(values) > 1 and all(_is_cells(value) for _, value in values):
+            cells = ((f"{lines.name}, line {number}", value) for number, value in values)
+            yield from tables.of_lists(cells, options, labelled)
+            return
+        for number, value in values:
             origin = f"{lines.name}, line {number}"
             if isinstance(value, list) and number == first.number:
                 origin = lines.name
             yield from layouts.rows(origin, value, options, labelled)
+
+
+def _is_cells(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(x, str) for x in value)
 
 
 def _is_whole(text: str) -> bool:
@@ -65,6 +74,8 @@ def _values(block: Line, lines: Lines) -> Iterator[tuple[int, Any]]:
         except json.JSONDecodeError as error:
             last = block.number + text.rstrip().count("\n")
             cause = f"invalid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
+            if counted == 0 and text.lstrip().startswith("[") and ".json" not in lines.name.lower():
+                cause += ". If each line is a text, give --format lines"
             raise lines.error(min(block.number + error.lineno - 1, last), cause) from error
         except (ValueError, RecursionError) as error:
             cause = _TOO_DEEP if isinstance(error, RecursionError) else str(error)

@@ -24,7 +24,10 @@ def row(origin: str, value: Any, options: ReadOptions, labelled: bool) -> list[F
                 if labelled and isinstance(label, Skipped):
                     return [(origin, Format(name)), (origin, label)]
                 fields = fields | {options.label_column or "label": label}
-                whole = Row(fields).within(tuple(value), tuple(value.values()))
+                shown = dict(value)
+                if reader is _label_studio:  # Its `data` has the user's own columns.
+                    shown = shown.pop("data") | shown
+                whole = Row(fields).within(tuple(shown), tuple(shown.values()))
                 return [(origin, Format(name)), (origin, whole)]
     return [(origin, value)]
 
@@ -36,9 +39,11 @@ def is_spacy(value: Any) -> bool:
 
 
 def _label_studio(task: dict[str, Any], options: ReadOptions) -> _Found:
-    annotations = task.get("annotations", task.get("completions"))
-    if not (isinstance(task.get("data"), dict) and isinstance(annotations, list)):
+    annotations, data = task.get("annotations", task.get("completions", [])), task.get("data")
+    if not (isinstance(data, dict) and isinstance(annotations, list)) or "text" in task:
         return None
+    if options.label_column in data:
+        return {"id": task.get("id")} | data, data[options.label_column]
     fields = _without_labels({"id": task.get("id")} | task["data"], options)
     verdicts = set()
     for annotation in (
@@ -61,6 +66,8 @@ def _label_studio(task: dict[str, Any], options: ReadOptions) -> _Found:
 def _prodigy(task: dict[str, Any], options: ReadOptions) -> _Found:
     if task.get("answer") not in ("accept", "reject", "ignore") or options.label_column == "answer":
         return None
+    if task.keys().isdisjoint(("_task_hash", "_input_hash", "label", "accept")):
+        return None
     label = task.get(options.label_column or ("accept" if "accept" in task else "label"))
     if task["answer"] != "accept":
         label = Skipped({"reject": "rejected", "ignore": "ignored"}[task["answer"]])
@@ -82,7 +89,7 @@ def _spacy(document: dict[str, Any], options: ReadOptions) -> _Found:
 def _doccano(example: dict[str, Any], options: ReadOptions) -> _Found:
     """Older versions call the text `data`. A row that nobody has labelled has an empty list."""
     label = example.get("label")
-    if options.label_column or options.text_column or not isinstance(label, list):
+    if options.label_column not in (None, "label") or not isinstance(label, list):
         return None
     fields = _without_labels(example, options)
     if isinstance(example.get("data"), str) and "text" not in columns.candidates(

@@ -66,7 +66,7 @@ def _text(lines: Lines, options: ReadOptions, labelled: bool) -> Iterator[Fields
 def _recognized(lines: Lines, suffix: str, labelled: bool) -> str | None:
     first = lines.ahead(1)[0].text
     named_json = suffix in (".json", ".jsonl", ".ndjson")
-    if named_json and any(line.text.lstrip()[0] in "[{" for line in lines.ahead(3)):
+    if named_json and any(line.text.lstrip()[0] in '[{"' for line in lines.ahead(3)):
         return "json"
     starts = {"json": documents.START, "semeval": semeval.START, "fasttext": fasttext.START}
     for kind, start in starts.items():

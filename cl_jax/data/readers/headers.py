@@ -22,12 +22,15 @@ def kind(cells: Cells, above: Iterable[int], options: ReadOptions) -> set[str]:
     is_narrow = width == 1 and columns.fold("".join(cells)) == "text"
     under_titles = all(other < width + is_narrow for other in above)
     short = options.text_column or all(map(_is_short, cells))
-    return named if len(named) == 2 or (under_titles and short) else set()
+    known = under_titles or (width > 1 and is_certain(cells, options))
+    return named if len(named) == 2 or (known and short) else set()
 
 
 def is_certain(cells: Cells, options: ReadOptions) -> bool:
     """Whether a row names the text and another known column, which no row of data would."""
-    roles = columns.candidates(cells, options).keys()
+    roles = set(columns.candidates(cells, options))
+    if not roles >= {"head", "tail"}:  # A lone "subject" is a common word.
+        roles -= {"head", "tail"}
     if roles == {"text"}:
         return bool(options.text_column) or [columns.fold(cell) for cell in cells] == ["text"]
     return "text" in roles
@@ -48,7 +51,7 @@ def missing(rows: Sequence[Cells], options: ReadOptions) -> list[str] | None:
     """Names for the columns of a table that plainly has no header, or that the user says has none.
 
     It is plain if one column is of texts, one other repeats its values, and the first row is like
-    the rest: its label comes again, or its text is too long for a name.
+    the rest, in that its label comes again.
     """
     told, width = options.format == "headerless", len(rows[0])
     names = [str(number + 1) for number in range(width)]
@@ -60,7 +63,6 @@ def missing(rows: Sequence[Cells], options: ReadOptions) -> list[str] | None:
     by_column = [[cell.strip() for cell in column] for column in zip(*even, strict=True)]
     lengths = [statistics.fmean(map(len, own)) * len(set(own)) / len(own) for own in by_column]
     text = lengths.index(max(lengths))
-    wordy = statistics.fmean(len(cell.split()) for cell in by_column[text]) > 1.5
     repeating = [
         n for n, own in enumerate(by_column) if n != text and len(set(own)) <= 0.8 * len(own)
     ]
@@ -71,7 +73,7 @@ def missing(rows: Sequence[Cells], options: ReadOptions) -> list[str] | None:
         comes_again = by_column[label].count(first[label].strip()) > 1
         # A header that is repeated further down has a label that comes again too.
         comes_again &= by_column[text].count(first[text].strip()) == 1
-        if told or comes_again or (wordy and not _is_short(first[text])):
+        if told or comes_again:
             names[text], names[label] = "text", "label"
             return names
     return names if told else None

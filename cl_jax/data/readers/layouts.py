@@ -10,6 +10,7 @@ from cl_jax.data.readers.columns import ReadOptions
 from cl_jax.data.readers.rows import Fields, Format, Number
 
 _WRAPPERS = ("data", "rows", "records", "examples", "items", "results", "common_examples")
+_PLAIN_NAMES = "text", "sentence", "texts", "sentences"
 _SPLITS = {"train", "training", "test", "testing", "dev", "val", "valid", "validation", "eval"}
 
 
@@ -21,9 +22,7 @@ def rows(origin: str, value: Any, options: ReadOptions, labelled: bool) -> Itera
         return [(origin, value)]
     if options.format == "by-class":
         return _by_class(origin, value, options)
-    if not all(isinstance(own, list | dict) for own in value.values()) and (
-        "text" in columns.candidates(tuple(value), options)
-    ):
+    if options.split not in value and _is_one_row(value, options):
         return exports.row(origin, value, options, labelled)
     if (part := split(origin, value, options)) is not None:
         return rows(f"{origin}, {part!r}", value[part], options, labelled)
@@ -38,8 +37,18 @@ def rows(origin: str, value: Any, options: ReadOptions, labelled: bool) -> Itera
     is_record = "tokens" in columns.candidates(tuple(value), options) or not value
     if is_record or not all(isinstance(own, list) for own in value.values()):
         return exports.row(origin, value, options, labelled)
-    _require_classes(origin, value)
+    _require_classes(origin, value, options, labelled)
     return _by_class(origin, value, options)
+
+
+def _is_one_row(value: dict[str, Any], options: ReadOptions) -> bool:
+    """It has a text, which is not just the `message` or `query` of an answer that wraps rows."""
+    text = columns.candidates(tuple(value), options).get("text")
+    if not text or all(isinstance(own, list | dict) for own in value.values()):
+        return False
+    inner = (_wrapped(value) or [None])[0]
+    wraps = isinstance(inner, dict) and "text" in columns.candidates(tuple(inner), options)
+    return not wraps or columns.fold(text[0]) in _PLAIN_NAMES or bool(options.text_column)
 
 
 def split(origin: str, parts: Mapping[Any, Any], options: ReadOptions) -> Any:
@@ -63,14 +72,21 @@ def in_columns(table: Mapping[Any, Any], options: ReadOptions) -> list[dict[Any,
         return None
     roles = columns.candidates(tuple(map(str, table)), options)
     text = roles.get("text", [""])[0]
-    named = (options.text_column and text) or columns.fold(text) in ("text", "sentence")
+    named = (options.text_column and text) or columns.fold(text) in _PLAIN_NAMES
     even = len({len(own) for own in table.values()}) == 1
     tokenized = all(isinstance(word, str) for key in roles.get("tokens", ()) for word in table[key])
     if "tokens" in roles and tokenized:  # One row, whose tokens these are.
         return None
-    if not (named or (even and text and "label" in roles)):
+    # Classes may have such names too, but then each list has texts.
+    beside = [table[key] for role in ("label", "id") for key in roles.get(role, ()) if key in table]
+    short = text in table and any(2 * _letters(own) < _letters(table[text]) for own in beside)
+    if not (named or (even and text and (len(table) == 1 or short))):
         return None
     return [dict(zip(table, row, strict=True)) for row in itertools.zip_longest(*table.values())]
+
+
+def _letters(cells: Iterable[Any]) -> int:
+    return sum(len(own) for own in set(map(str, cells)))
 
 
 def _items(
@@ -107,23 +123,24 @@ def _by_index(value: dict[str, Any], options: ReadOptions) -> list[Any] | None:
     inner = list(value.values())
     if not inner or not all(isinstance(own, dict) for own in inner):
         return None
-    if "text" in columns.candidates(tuple(value), options):
-        return [{name: own.get(index) for name, own in value.items()} for index in inner[0]]
-    if all(
-        key.isdecimal() for key in inner[0]
-    ):  # Columns by other names, which an error will list.
+    if "text" in columns.candidates(tuple(value), options) or all(map(str.isdecimal, inner[0])):
         return [{name: own.get(index) for name, own in value.items()} for index in inner[0]]
     return inner if all(own.keys() == inner[0].keys() for own in inner) else None
 
 
-def _require_classes(origin: str, lists: dict[str, list[Any]]) -> None:
+def _require_classes(
+    origin: str, lists: dict[str, list[Any]], options: ReadOptions, labelled: bool
+) -> None:
     """Refuses what looks like the columns of a table, or like rows of several cells."""
     even = len({len(items) for items in lists.values()}) == 1 and len(lists) > 1
     for key, items in lists.items():
         texts = [item for item in items if isinstance(item, str)]
         repeats = even and texts and len(set(texts)) <= 0.7 * len(texts)
         numbers = texts and all(isinstance(item, Number) for item in texts)
-        if repeats or numbers or any(isinstance(item, list) for item in items):
+        first = items[0] if items and len(lists) == 1 and isinstance(items[0], dict) else {}
+        roles = columns.candidates(tuple(first), options)
+        wraps = labelled and len(first) > len(roles) and not roles.keys() & {"label", "head"}
+        if repeats or numbers or wraps or any(isinstance(item, list) for item in items):
             raise UserError(
                 f"{origin}: {key!r} does not hold a class's texts. If the keys are columns, name "
                 "them with --text-column and --label-column; if one holds the rows, with --split; "

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 from cl_jax._util.errors import UserError
-from cl_jax.data.readers import exports, layouts
+from cl_jax.data.readers import columns, exports, layouts
 from cl_jax.data.readers.columns import ReadOptions
 from cl_jax.data.readers.rows import Fields, Format
 
@@ -13,6 +13,12 @@ from cl_jax.data.readers.rows import Fields, Format
 def read(source: Any, options: ReadOptions, labelled: bool) -> Iterator[Fields]:
     yield "", Format("Python objects")
     for number, row in enumerate(_rows(source, options), 1):
+        if (
+            number == 1
+            and isinstance(row, list)
+            and list(map(columns.fold, map(str, row))) == ["text", "label"]
+        ):
+            continue
         if hasattr(row, "_asdict"):
             row = row if len(row) == 2 else row._asdict()
         elif hasattr(row, "tolist") or isinstance(row, list):
@@ -33,6 +39,7 @@ def _rows(source: Any, options: ReadOptions) -> Iterable[Any]:
         return known.to_dict("records") if hasattr(source, "columns") else known.tolist()
     if hasattr(source, "features"):  # Hugging Face
         features = (source.features or {}).items()
+        source = source.with_format(None)
         return _named(source, {key: own.names for key, own in features if hasattr(own, "names")})
     if isinstance(source, tuple) and len(source) == 2 and all(hasattr(x, "shape") for x in source):
         texts, labels = (list(_rows(column, options)) for column in source)

@@ -10,7 +10,7 @@ from cl_jax.data.readers.lines import Lines
 from cl_jax.data.readers.rows import Fields, Format
 
 START = re.compile(r"nlu:\s*(#.*)?$")
-_ENTITY = re.compile(r"\[([^][]+)](\([^()]+\)|\{[^{}]*}|\[\{.*?}])")
+_ENTITY = re.compile(r"\[([^][]+)](\([^()]+\)|\{(?:[^{}]|\{[^{}]*})*}|\[\{.*?}])")
 
 
 def read(lines: Lines) -> Iterator[Fields]:

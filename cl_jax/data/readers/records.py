@@ -92,7 +92,9 @@ def columns_of(record: Record, options: ReadOptions, labelled: bool) -> dict[str
 
 def check_label(value: Any) -> str:
     """Raises ValueError unless `value` can name a class."""
-    if isinstance(value, Mapping) and value.keys() == {"choices"}:  # Label Studio's short form.
+    if isinstance(value, str) and value.startswith('{"choices":'):  # Label Studio's short forms.
+        value = json.loads(value)
+    if isinstance(value, Mapping) and value.keys() == {"choices"}:
         value = value["choices"]
     if not isinstance(value, str) and hasattr(value, "tolist"):
         value = value.tolist()
@@ -155,7 +157,8 @@ def _parse(origin: str, fields: Any, options: ReadOptions, labelled: bool) -> tu
 def _is_empty(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
-    return value is None or (isinstance(value, float | list) and (value != value or value == []))
+    missing = value is None or type(value).__name__ == "NAType"  # pandas' own.
+    return missing or (isinstance(value, float | list) and (value != value or value == []))
 
 
 def _text(role: str, value: Any) -> str:

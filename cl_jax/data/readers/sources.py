@@ -11,7 +11,7 @@ from typing import Any
 
 from cl_jax._util import limits
 from cl_jax._util.errors import UserError, warn
-from cl_jax.data.readers import formats, objects, records
+from cl_jax.data.readers import formats, layouts, objects, records
 from cl_jax.data.readers.columns import ReadOptions
 from cl_jax.data.readers.lines import BLOCK, Lines
 from cl_jax.data.readers.records import Record
@@ -107,6 +107,9 @@ def _fields(source: Source, options: ReadOptions, labelled: bool) -> Iterator[Fi
 
 def _folder(root: Path, options: ReadOptions, labelled: bool) -> Iterator[Fields]:
     """Each file is a text, and the folder directly under `root` that holds it is its class."""
+    inside = {path.name: path for path in root.iterdir() if path.is_dir() and path.name[0] != "."}
+    if options.format != "by-class" and (part := layouts.split(str(root), inside, options)):
+        root = inside[part]
     yield str(root), Format("a folder for each class")
     for path in _files(root, depth=0):
         parts = path.relative_to(root).parts

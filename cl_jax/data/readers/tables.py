@@ -15,9 +15,17 @@ FORMULA = re.compile(r"'*(?![-+]?[\d.]+$)[-=+@\t\r]")
 
 
 def under_header(
-    header: tuple[str, Sequence[str]], rows: Rows, options: ReadOptions, labelled: bool
+    header: tuple[str, Sequence[str]],
+    rows: Rows,
+    options: ReadOptions,
+    labelled: bool,
+    margin: bool = False,
 ) -> Iterator[Fields]:
-    """Names the cells of `(origin, cells)` rows. Blank rows and repeats of the header are left."""
+    """Names the cells of `(origin, cells)` rows. Blank rows and repeats of the header are left.
+
+    Args:
+      margin: whether cells to the right of the header are notes, rather than a split text.
+    """
     origin, names = header[0], tuple(name.strip() for name in header[1])
     roles = wanted(origin, names, options, labelled)
     places = [(name, names.index(name)) for name in roles.values()]
@@ -31,7 +39,8 @@ def under_header(
         elif not any(plain) or [*filter(None, plain)] == filled_names:
             continue
         usual = usual or len(cells)
-        if len(cells) > len(names):
+        notes = cells[len(names) :] if margin and any(plain[len(names) :]) else ()
+        if len(cells) > len(names) and not margin:
             # Empty fields past the header are harmless, unless a split text has pushed them there.
             pushed = len(cells) != usual or any(str(cell).startswith(" ") for cell in cells)
             if (pushed and names[-1] not in roles.values()) or any(plain[len(names) :]):
@@ -44,6 +53,8 @@ def under_header(
         if ours:
             cells = [_unescaped(cell) for cell in cells]
         row = Row([(name, cells[place]) for name, place in places]).within(names, cells)
+        if notes:
+            row.within((*names, *[""] * len(notes)), [*cells, *notes])
         left = ours and labelled and "suggested" in names and not str(row[roles["label"]]).strip()
         yield origin, Skipped("left without a label") if left else row
 
@@ -55,12 +66,10 @@ def wanted(
     try:
         return columns.roles(tuple(name.strip() for name in names), options, labelled)
     except ValueError as error:
-        hint = (
-            ""
-            if options.format == "headerless"
-            else ". If no row is a header, give --format headerless"
-        )
-        raise UserError(f"{origin}: {error}{hint * ('Name it' in str(error))}.") from error
+        numbered = "Name it" in str(error) or (options.text_column or "").isdecimal()
+        helps = numbered and options.format != "headerless"
+        hint = " If no row is a header, give --format headerless." * helps
+        raise UserError(f"{origin}: {error}.{hint}") from error
 
 
 def of_lists(rows: Rows, options: ReadOptions, labelled: bool) -> Iterator[Fields]:

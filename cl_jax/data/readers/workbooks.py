@@ -51,7 +51,7 @@ def read(
         body = (
             (f"{place}, row {n}", cells) for n, cells in _body(sheet, number, len(names), places)
         )
-        yield from tables.under_header((origin, names), body, options, labelled)
+        yield from tables.under_header((origin, names), body, options, labelled, margin=True)
 
 
 @contextlib.contextmanager
@@ -77,10 +77,11 @@ def _body(
     behind = functools.cache(sheet.behind)  # Slow, so only a gap in a needed column asks for it.
     for number, row in sheet.rows():
         if number > header:
-            # A cell to the right of the header is a note in the margin, not a split text.
             cells, blank = [*row, *[""] * width][:width], not any(row)
             for column in (column for column in needed if cells[column] == ""):
                 hidden = behind().get((number, column), "")
-                cells[column] = hidden if isinstance(hidden, Unreadable) or not blank else ""
+                # A banner that is merged across the table is not both a text and its label.
+                own = not (blank or hidden in [cells[other] for other in needed])
+                cells[column] = hidden if isinstance(hidden, Unreadable) or own else ""
             if any(cells):
-                yield number, cells
+                yield number, cells + row[width:]
