@@ -30,9 +30,9 @@ class Contrastive(Method):
     def setup(self, model, sizes):
         return Setup(
             transforms.ffn_and_query,
-            optax.sgd(0.05),
+            optax.sgd(0.02),
             auxiliary={"projection": np.eye(model.width, 8, dtype=np.float32)},
-            auxiliary_optimizer=optax.sgd(0.05),
+            auxiliary_optimizer=optax.sgd(0.02),
         )
 
     def phases(self, model, task):

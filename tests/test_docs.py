@@ -112,7 +112,7 @@ def test_the_outside_method_learns_and_is_reported(fewrel, tmp_path, monkeypatch
 def test_every_published_result_opens():
     folder = DOCS.parent / "experiments/results"
     reported = [run for own in comparison.load([folder]) for s in own.series for run in s.runs]
-    assert len(reported) == len(results.find([folder])) > 0
+    assert len(reported) == sum(len(results.read(p)["runs"]) for p in results.find([folder])) > 0
 
 
 def test_the_tables_are_those_of_the_committed_results():

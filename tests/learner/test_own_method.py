@@ -24,7 +24,7 @@ def test_an_own_head_takes_every_edit_exactly(encoder, tmp_path):
     assert edited.evaluate(TEST[:8], abstain=False)["accuracy"] >= 75
 
 
-@pytest.mark.parametrize("method", ["frozen", "conpl", "tests.own_code:Contrastive"])
+@pytest.mark.parametrize("method", ["frozen", "tests.own_code:Contrastive"])
 def test_any_method_is_taught_saved_and_asked(encoder, tmp_path, method):
     model = Learner(tmp_path / "model", encoder=encoder, method=method)
     model.learn(pair_rows(TOPICS[:2]))

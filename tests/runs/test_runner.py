@@ -129,8 +129,8 @@ def test_a_non_finite_loss_leaves_the_last_checkpoint_whole(fewrel, tmp_path, ca
 
 def test_a_checkpoint_serves_only_the_run_that_made_it(noisy, finished, tmp_path, capsys):
     shutil.copytree(finished / "checkpoints", tmp_path / "checkpoints")
-    message = error_of(capsys, arguments("fewrel.py", noisy | {"data.shots": 1}, tmp_path))
-    assert "from a run with config.data.shots=5, but this one has 1" in message
+    message = error_of(capsys, arguments("fewrel.py", noisy | {"data.shots": 4}, tmp_path))
+    assert "from a run with config.data.shots=5, but this one has 4" in message
     assert not (tmp_path / "results.json").exists()
     assert cli.main(arguments("fewrel.py", noisy, tmp_path)) == 0
     assert scores(tmp_path) == scores(finished)

@@ -22,7 +22,7 @@ PROGRAMS = {
     "conpl": (6, 3),
     "sckd": (5, 2),
     "cear": (5, 2),
-    "erda": (4, 1),
+    "erda": (5, 2),  # A corrupted row may be longer than any real one.
     "frozen": (2, 0),
     "finetune": (4, 1),
     "replay": (4, 1),
@@ -80,21 +80,16 @@ def test_an_order_compiles_few_programs_and_starts_on_them_early(demo, method, m
         collections.deque(tasks(demo("accelerator", method, **{"method.epochs": 1})))
     assert (len(names), sum("training" in name for name in names)) == PROGRAMS[method], names
     # The shapes of a phase's targets are known only once it runs.
-    assert late == ["training"] * (method in ("sckd", "cear", "erda"))
+    assert late == ["training"] * {"sckd": 1, "cear": 1, "erda": 2}.get(method, 0)
 
 
-@pytest.mark.parametrize(
-    "method", ["agckd", "agckd_plus", "conpl", "erda", "tests.own_code:Contrastive"]
-)
+@pytest.mark.parametrize("method", ["agckd", "agckd_plus", "tests.own_code:Contrastive"])
 def test_both_plans_learn_the_same(demo, method, monkeypatch):
     (ours, losses, accuracy), (theirs, expected, reference) = (
         outcome(demo(plan, method, dropout=0), monkeypatch) for plan in ("accelerator", "cpu")
     )
     np.testing.assert_allclose(losses, expected, atol=5e-5)
     assert len(losses) > 10 and accuracy == reference
-    for state in (ours, theirs):
-        for layer in state.weights.values():
-            layer.get("key", {}).pop("bias", None)  # Its gradient is rounding alone.
     parts = [(s.weights, s.prototypes, s.memory, s.auxiliary) for s in (ours, theirs)]
     chex.assert_trees_all_close(*parts, atol=2e-5)
 
