@@ -4,14 +4,25 @@ import functools
 import http.server
 import os
 import re
+import shutil
 import threading
 
 import hypothesis
 import pytest
 
+from cl_jax import Learner
 from cl_jax._util import runtime
 from cl_jax.data.benchmarks import demo
-from tests.helpers import FILLER, TOPICS, stop, write_encoder, write_newsgroups, write_relations
+from tests.helpers import (
+    FILLER,
+    TOPICS,
+    documents,
+    stop,
+    text_rows,
+    write_encoder,
+    write_newsgroups,
+    write_relations,
+)
 
 # Tiny models spend their time compiling, mostly in LLVM's optimizer. XLA's own passes still run.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -101,3 +112,37 @@ def newsgroups(encoder, messages):
         "method.epochs": "8",
         "method.buffer": "24",
     }
+
+
+@pytest.fixture(scope="session")
+def base(encoder, tmp_path_factory):
+    """A model of four classes, whose encoder the other learners borrow so as to compile once."""
+    learner = Learner(tmp_path_factory.mktemp("base") / "model", encoder=encoder)
+    learner.learn(text_rows(TOPICS[:4]))
+    return learner
+
+
+@pytest.fixture
+def new(base, encoder, tmp_path):
+    def new(name="new", *files):
+        learner = Learner(tmp_path / name, encoder=encoder)
+        learner._versions.encoders = list(base._versions.encoders)
+        for rows in files:
+            learner.learn(rows)
+        return learner
+
+    return new
+
+
+@pytest.fixture
+def model(base, new, tmp_path):
+    shutil.copytree(base._store.folder, tmp_path / "model")
+    return new("model")
+
+
+@pytest.fixture(scope="session")
+def extractor(encoder, tmp_path_factory):
+    """A model of two relations, taught from annotated documents."""
+    learner = Learner(tmp_path_factory.mktemp("extractor") / "model", encoder=encoder)
+    learner.learn(documents(40))
+    return learner

@@ -6,6 +6,7 @@ import time
 
 import jax
 import numpy as np
+import pytest
 from safetensors.numpy import save_file
 
 from cl_jax import configs
@@ -160,3 +161,27 @@ def text_rows(topics, count=5, seed=0):
 def pair_rows(topics, seed=0):
     rows = text_rows(topics, seed=seed)
     return [{"text": f"<e1>{c}</e1> <e2>worda</e2> {text}", "relation": c} for text, c in rows]
+
+
+def documents(count, seed=0):
+    """Sentences with three entities. `topica` owns the thing beside it, and `topicb` sees it."""
+    rng = np.random.default_rng(seed)
+
+    def document(number):
+        person, relation = ("topica", "owns") if number % 2 else ("topicb", "sees")
+        tokens = [person, "topicc", *rng.choice(FILLER, 6).tolist(), "topicd"]
+        ends = (0, "Peop"), (1, "Thing"), (8, "Thing")
+        return {
+            "tokens": tokens,
+            "entities": [{"start": at, "end": at + 1, "type": kind} for at, kind in ends],
+            "relations": [{"head": 0, "tail": 1, "type": relation}],
+        }
+
+    return [document(number) for number in range(count)]
+
+
+def assert_close(ours, theirs, bound=2e-4):
+    """Answers, or any JSON, that differ only in the last digit of their scores."""
+    flat, shape = jax.tree.flatten(ours)
+    expected, other = jax.tree.flatten(theirs)
+    assert shape == other and flat == pytest.approx(expected, abs=bound)

@@ -3,6 +3,7 @@ import re
 import sys
 import tomllib
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ LAYERS = [
     {"methods"},
     {"configs"},
     {"learner"},
-    {"runs"},
+    {"runs", "serving", "sklearn"},
     {"cli"},
     {"__main__"},
 ]
@@ -69,7 +70,8 @@ def test_the_transforms_stand_alone():
 @pytest.mark.parametrize("library", sorted(libraries(SOURCES)))
 def test_each_imported_library_is_declared(library):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = {re.match(r"[\w-]+", line)[0] for line in project["dependencies"]}
+    extras = (project["optional-dependencies"][name] for name in ("export", "serve", "sklearn"))
+    declared = {re.match(r"[\w-]+", own)[0] for own in chain(project["dependencies"], *extras)}
     providers = {name.lower().replace("_", "-") for name in PROVIDERS[library]}
     assert providers & declared
     assert library not in ("torch", "tensorflow")

@@ -18,13 +18,21 @@ from tests.helpers import arguments
 
 SAVED = Path(__file__).parent / "saved"
 STOPPED_RUN = {"encoder.name": "encoder", "encoder.max_length": 24, "method.learning_rate": 1e-2}
-MODULES = ("cl_jax", "cl_jax.method", "cl_jax.models.ibca", "cl_jax.steps", "cl_jax.transforms")
+MODULES = (
+    "cl_jax",
+    "cl_jax.method",
+    "cl_jax.models.ibca",
+    "cl_jax.sklearn",
+    "cl_jax.steps",
+    "cl_jax.transforms",
+)
 # The rest of these classes is for the loop. Flax writes the rest of a module.
 PARTLY_PUBLIC = {
     "Model": ["width", "head", "stacked", "widened", "halved", "depth", "pooling", "with_features"],
     "Rows": ["labels"],
     "Features": ["wide", "upper_half"],
     "IBCA": ["__call__"],
+    "Classifier": ["fit", "partial_fit", "predict", "predict_proba", "save"],
 }
 
 

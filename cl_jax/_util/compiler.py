@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import jax
 
+from cl_jax._util import runtime
 from cl_jax._util.errors import UserError
 
 Options = Mapping[str, bool | int | str]
@@ -107,8 +108,13 @@ class Program:
         if (signature := _signature(args)) not in self._compiled:
             self._compiled[signature] = _background.submit(self._compile, args)
 
+    def wait(self) -> None:
+        """Until all that is being prepared has compiled."""
+        for future in list(self._compiled.values()):
+            future.result()
+
     def _compile(self, args: tuple[Any, ...]) -> jax.stages.Compiled:
-        with _announced(self._name):
+        with _announced(self._name), runtime.compile_cache():
             lowered, repairs = self._staged.lower(*args), 0
             while True:
                 left_out = _unknown_options | _users_flags()

@@ -1,6 +1,8 @@
 """What the command line reports as one message, without a traceback."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 
 
 class UserError(Exception):
@@ -13,6 +15,17 @@ class DataWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, DataWarning, stacklevel=2)
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around imports of optional packages."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f'This needs {error.name}. In a clone of cl_jax, run: pip install ".[{extra}]"'
+        ) from error
 
 
 def quote(text: object, limit: int = 60) -> str:

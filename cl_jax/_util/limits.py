@@ -7,3 +7,8 @@ FOLDER_DEPTH = 16
 CLASSES = 10_000
 # A JSON document or a workbook, unlike a CSV or JSON Lines file, is held in memory.
 DOCUMENT_BYTES = 1_000_000_000
+# In a document, a longer sentence is cut, and further pairs of one sentence are left out.
+SENTENCE_CHARACTERS = 2000
+PAIRS = 200
+# Of a score, after the point.
+DIGITS = 4

@@ -1,6 +1,7 @@
 """Progress bars, on the first process's standard error."""
 
 import sys
+from typing import Any
 
 import jax
 from tqdm import tqdm
@@ -8,14 +9,31 @@ from tqdm import tqdm
 
 def bar(description: str, total: int, unit: str, initial: int = 0, quiet: int = 5) -> tqdm:
     """A bar with the time left. A log file gets few lines, and none for `quiet` seconds."""
+    return tqdm(desc=description, total=total, initial=initial, unit=unit, **_manners(quiet))
+
+
+def download_bar(name: str) -> type[tqdm]:
+    """For the hub's library. Of its bars only the first of bytes shows, once a download is slow."""
+    unused = [{"desc": f"Downloading {name}", **_manners(quiet=2)}]
+
+    class Bar(tqdm):
+        def __init__(self, *items: Any, **options: Any) -> None:
+            options.pop("name", None)
+            own = unused.pop() if unused and options.get("unit") == "B" else {"disable": True}
+            super().__init__(*items, **options | own)
+
+        def refresh(self, *args: Any, **options: Any) -> None:
+            if not self.disable and self.n and self.format_dict["elapsed"] >= self.delay:
+                super().refresh(*args, **options)
+
+    return Bar
+
+
+def _manners(quiet: int) -> dict[str, Any]:
     interactive = sys.stderr.isatty()
-    return tqdm(
-        desc=description,
-        total=total,
-        initial=initial,
-        unit=unit,
-        leave=False,
-        delay=0.5 if interactive else quiet,
-        mininterval=0.2 if interactive else 15,
-        disable=jax.process_index() > 0,
-    )
+    return {
+        "leave": False,
+        "delay": 0.5 if interactive else quiet,
+        "mininterval": 0.2 if interactive else 15,
+        "disable": jax.process_index() > 0,
+    }

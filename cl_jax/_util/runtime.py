@@ -1,14 +1,22 @@
 """Settings of the whole process. The command line applies them; importing cl_jax does not."""
 
+import contextlib
 import ctypes
 import gc
 import os
 import platform
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
 
+from cl_jax._util.errors import UserError
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_cache_lock = threading.Lock()
+_cache_users: list[dict[str, object]] = []  # For each, the settings to restore after the last.
+_first_process: list[int] = []
 
 
 def cache_dir() -> Path:
@@ -30,11 +38,56 @@ def configure(share_gpu: bool = False) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # They show for cached files too.
     _keep_freed_memory()
     gc.set_threshold(200_000)  # Imports and large models make many objects, and few cycles.
+    _turn_on_cache()
+
+
+@contextlib.contextmanager
+def compile_cache() -> Iterator[None]:
+    """Turns the cache on while one of our programs compiles, if the process has none."""
+    with _cache_lock:
+        _cache_users.append(_cache_users[0] if _cache_users else _turn_on_cache())
+    try:
+        yield
+    finally:
+        with _cache_lock:
+            before = _cache_users.pop()
+            if before and not _cache_users:
+                _set_cache(before)
+
+
+def require_unforked() -> None:
+    """Call it before using JAX, whose threads a forked process lacks and would wait for."""
+    if not _first_process:
+        _first_process.append(os.getpid())
+    if _first_process[0] != os.getpid():
+        raise UserError(
+            "This process was forked after cl_jax was first used, and JAX would hang in it. Start "
+            'processes with multiprocessing.get_context("spawn"), or load the model after the fork.'
+        )
+
+
+def _turn_on_cache() -> dict[str, object]:
+    """Returns the settings that it replaced."""
     import jax
 
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return {}
+    ours: dict[str, object] = {
+        "jax_compilation_cache_dir": str(cache_dir() / "compiled"),
+        "jax_persistent_cache_min_compile_time_secs": 0.2,
+    }
+    before = {key: jax.config.values[key] for key in ours}
+    _set_cache(ours)
+    return before
+
+
+def _set_cache(settings: dict[str, object]) -> None:
+    import jax
+    from jax.experimental.compilation_cache import compilation_cache
+
+    for key, value in settings.items():
+        jax.config.update(key, value)
+    compilation_cache.reset_cache()
 
 
 def _keep_freed_memory() -> None:

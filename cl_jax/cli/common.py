@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from cl_jax._util import runtime
+from cl_jax._util.errors import UserError
 from cl_jax.data.readers.columns import FORMATS
 
 if TYPE_CHECKING:
@@ -36,7 +37,9 @@ def model_command(
     parser.set_defaults(command=command, encoder=None, method=None)
     if encodes:
         parser.add_argument(
-            "--encoder", help="a hub name or a folder: a new model's encoder, or a copy of its own"
+            "--encoder",
+            help="fast, accurate, multilingual, a hub name or a folder: a new model's encoder, "
+            "or a copy of its own",
         )
         parser.add_argument(
             "--method",
@@ -57,6 +60,10 @@ def local_path(text: str) -> Path:
 
 def add_file(parser: argparse.ArgumentParser, meaning: str = _FILE, optional: bool = False) -> None:
     parser.add_argument("file", nargs="?" if optional else None, metavar="FILE", help=meaning)
+    add_reading(parser)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading FILE (seldom needed)")
     for name, text in _READ_OPTIONS.items():
         action = "append" if name == "text_column" else "store"
@@ -67,6 +74,12 @@ def add_output(parser: argparse.ArgumentParser, meaning: str) -> None:
     parser.add_argument(
         "--output", metavar="OUT", help=f"a .csv, .xlsx or .jsonl file for {meaning}"
     )
+
+
+def pairs(words: list[str], rule: str) -> dict[str, str]:
+    if bad := [word for word in words if "=" not in word]:
+        raise UserError(f"{rule}, not {bad[0]!r}.")
+    return dict(word.split("=", 1) for word in words)
 
 
 def read_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -22,6 +22,9 @@ def outcome(model: str, version: Figures) -> str:
 def reading(read: Figures) -> str:
     columns = ", ".join(f"{role} from {quote(name)}" for role, name in read["columns"].items())
     size = f"{_count(read['rows'], 'row')} in {_count(read['classes'], 'class', 'classes')}"
+    if documents := read.get("documents"):
+        size = f"{_count(read['rows'], 'entity pair')} and {_count(read['classes'], 'relation')}"
+        return f"Read {_count(documents, 'document')} with {size} as {_plain(read['format'])}."
     return f"Read {size} as {_plain(read['format'])}: {columns}."
 
 
@@ -36,6 +39,16 @@ def info(model: Figures) -> str:
         ("Encoder", encoder["name"] + revision),
         ("Abstains below", f"{fitted['threshold']:g} (fitted on {_count(fitted['rows'], 'row')})"),
     ]
+    if encoder["pooling"] != ["mean"] or encoder["steps"]:
+        steps = [" and ".join(encoder["pooling"]), *(step["kind"] for step in encoder["steps"])]
+        facts.append(("Pooling", ", then ".join(steps)))
+    if encoder["prefix"]:
+        facts.append(("Prefix", quote(encoder["prefix"])))
+    if (none := model["none"])["labels"] or none["rows"]:
+        labels = "".join(f", {quote(label)}" for label in none["labels"])
+        facts.append(
+            ("None", f"{_count(none['rows'], 'row')}{labels}; expected share {none['share']:g}")
+        )
     keys = ("number", "parent", "created", "classes", "rows")
     versions = [
         [*(entry[key] or "" for key in keys), f"{entry['bytes'] / 1e6:.1f}", entry["action"]]
@@ -58,8 +71,13 @@ def evaluation(figures: Figures) -> str:
         for label, own in figures["classes"].items()
     ]
     summary = f"Accuracy {figures['accuracy']:.2f}: {figures['correct']} of {figures['rows']} rows."
-    if figures["abstained"]:
+    if "f1" in figures:
+        line = "\nWithout none: precision {precision:.2f}, recall {recall:.2f}, F1 {f1:.2f}."
+        summary += line.format_map(figures)
+    elif figures["abstained"]:
         summary += f" It abstained on {figures['abstained']}, which count as wrong."
+    if "semeval_f1" in figures:
+        summary += f"\nSemEval's official score: {figures['semeval_f1']:.2f}."
     if untaught := figures["untaught_rows"]:
         summary += f"\n{_count(untaught, 'row')} of classes that it was not taught count as wrong."
     headers = "class", "rows", "right", "abstained", "accuracy", "precision", "mistaken for"
@@ -84,6 +102,13 @@ def difference(figures: Figures) -> str:
     ]
     if len(broken) > _FLIPS_SHOWN:
         flips.append(f"... and {len(broken) - _FLIPS_SHOWN} more, which --json lists")
+    names = (
+        {"precision": "precision", "recall": "recall", "f1": "F1"} if "f1_after" in figures else {}
+    )
+    moves = [
+        f"{name} {figures[f'{key}_before']:.2f} to {figures[f'{key}_after']:.2f}"
+        for key, name in names.items()
+    ]
     changes = collections.Counter(flip["change"] for flip in figures["flipped"])
     return _join(
         _table(rows, "class", "rows", "right before", "right after", "points", "lost to"),
@@ -93,6 +118,7 @@ def difference(figures: Figures) -> str:
         f"{figures['accuracy_before']:.2f} to {figures['accuracy_after']:.2f}. "
         f"Of {_count(figures['rows'], 'row')}, {changes['broke']} broke and "
         f"{changes['mended']} mended.",
+        f"Without none: {', '.join(moves)}." if moves else "",
     )
 
 

@@ -3,7 +3,6 @@
 import argparse
 import json
 
-from cl_jax._util.errors import UserError
 from cl_jax.cli import common, model_tables
 
 
@@ -16,8 +15,29 @@ def add_commands(commands: common.Commands) -> None:
     learn.add_argument(
         "--keep-rows",
         action="store_true",
-        help="a new model stores its texts, for audit and --explain",
+        help="a new model stores its texts, for audit, migrate and --explain",
     )
+
+    learn.add_argument(
+        "--none", action="append", metavar="LABEL", help="stands for none of the classes"
+    )
+    learn.add_argument(
+        "--none-share", type=float, metavar="SHARE", help="of the rows to be predicted, as 0.2"
+    )
+
+    migrate = common.model_command(commands, _migrate, "move the classes to another encoder", False)
+    migrate.add_argument("files", nargs="*", metavar="FILE", help="the taught rows, unless kept")
+    migrate.add_argument(
+        "--encoder",
+        dest="new_encoder",
+        required=True,
+        metavar="NAME",
+        help="fast, accurate, multilingual, a hub name or a folder",
+    )
+    migrate.add_argument("--method", help="the model's method, if it is your own module:Class")
+    common.add_reading(migrate)
+    for parser in (learn, migrate):
+        parser.add_argument("--prefix", help="comes before every text, such as 'query: ' for E5")
 
     relabel = common.model_command(commands, _relabel, "rename or merge a class, or move rows")
     relabel.usage = "%(prog)s MODEL OLD NEW\n       %(prog)s MODEL FILE"
@@ -41,13 +61,23 @@ def add_commands(commands: common.Commands) -> None:
 def _learn(arguments: argparse.Namespace) -> None:
     from cl_jax.configs import literal
 
-    if bad := [pair for pair in arguments.set if "=" not in pair]:
-        raise UserError(f"--set takes KEY=VALUE, not {bad[0]!r}.")
-    settings = {key: literal(text) for key, text in (p.split("=", 1) for p in arguments.set)}
-    learn, options = common.learner(arguments).learn, common.read_options(arguments)
-    outcome = learn(arguments.file, settings=settings, keep_rows=arguments.keep_rows, **options)
+    settings = {
+        key: literal(text)
+        for key, text in common.pairs(arguments.set, "--set takes KEY=VALUE").items()
+    }
+    options = common.read_options(arguments)
+    options |= {
+        name: getattr(arguments, name) for name in ("keep_rows", "prefix", "none", "none_share")
+    }
+    outcome = common.learner(arguments).learn(arguments.file, settings=settings, **options)
     print(model_tables.reading(outcome["read"]))
     _show(arguments, outcome)
+
+
+def _migrate(arguments: argparse.Namespace) -> None:
+    options = common.read_options(arguments) | {"prefix": arguments.prefix}
+    migrate = common.learner(arguments).migrate
+    _show(arguments, migrate(*arguments.files, encoder=arguments.new_encoder, **options))
 
 
 def _relabel(arguments: argparse.Namespace) -> None:

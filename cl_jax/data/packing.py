@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cl_jax.core.rows import Batch, Rows
+from cl_jax.data import templates
 
 # Attention costs the square of a pack's length, so a large training batch takes several packs.
 _TRAINING_SLOTS = 8
@@ -80,6 +81,15 @@ def pack_for_inference(rows: Rows, packs: int, slots: int) -> Iterator[Batch]:
         yield lay_out(rows, filled[start : start + packs], length, slots)
 
 
+def pack_to_fit(rows: Rows, length: int, slots: int, counts: Sequence[int]) -> Iterator[Batch]:
+    """All rows, in batches of any of these `counts` of packs: few batches, and few empty packs."""
+    filled = _fill_packs(rows.lengths, length, slots)
+    while filled:
+        count = max((n for n in counts if 3 * n <= 4 * len(filled)), default=min(counts))
+        yield lay_out(rows, (filled[:count] + [[]] * count)[:count], length, slots)
+        del filled[:count]
+
+
 def by_own_length(rows: Rows, tokens: int, shards: int, coarse: bool) -> Iterator[Batch]:
     """All rows, one to a pack, in batches of about `tokens` tokens a device.
 
@@ -98,20 +108,22 @@ def by_own_length(rows: Rows, tokens: int, shards: int, coarse: bool) -> Iterato
             yield lay_out(rows, packs[start : start + size], length, slots=1)
 
 
-def windows(rows: Rows, size: int) -> tuple[Rows, np.ndarray]:
-    """Cuts `[CLS] text [SEP]` rows into equal pieces of that form, of at most `size` tokens.
-
-    Also returns the index of each row's first piece.
-    """
-    counts = np.maximum(-(-(rows.lengths - 2) // (size - 2)), 1)
+def windows(rows: Rows, size: int, lead: int = 1) -> tuple[Rows, np.ndarray]:
+    """Each row's `templates.windows`, in order, and the index of each row's first."""
+    long = {
+        row: templates.windows(rows.tokens[row, : rows.lengths[row]].tolist(), size, lead)
+        for row in np.flatnonzero(rows.lengths > size)
+    }
+    counts = np.ones(len(rows), int)
+    counts[list(long)] = list(map(len, long.values()))
     owners, firsts = np.repeat(np.arange(len(rows)), counts), counts.cumsum() - counts
     pieces = dataclasses.replace(rows, tokens=rows.tokens[:, :size])[owners]
-    for row in np.flatnonzero(counts > 1):
-        tokens = rows.tokens[row, : rows.lengths[row]]
-        for index, part in enumerate(np.array_split(tokens[1:-1], counts[row]), firsts[row]):
-            pieces.tokens[index] = 0
-            pieces.tokens[index, : len(part) + 2] = [tokens[0], *part, tokens[-1]]
-            pieces.lengths[index] = len(part) + 2
+    for row, parts in long.items():
+        for index, part in enumerate(parts, firsts[row]):
+            pieces.tokens[index], pieces.lengths[index] = (
+                np.pad(part, (0, size - len(part))),
+                len(part),
+            )
     return pieces, firsts
 
 

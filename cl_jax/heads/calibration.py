@@ -1,20 +1,23 @@
 """From class scores and familiarity to the chance that an answer is right."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pydantic
 from scipy import optimize, special
 
+from cl_jax._util.limits import DIGITS
 from cl_jax.core.arrays import Array
 from cl_jax.heads.familiarity import Trials
 
-# Scores are calibrated for traffic in which this share of rows belongs to no taught class.
+# By default, scores are for traffic in which this share of rows belongs to no taught class.
 UNKNOWN_SHARE = 0.2
-# The threshold lets this share of right answers through, and any that is likelier right than not.
-_KEPT_SHARE, _HIGHEST_THRESHOLD = 0.95, 0.5
-DIGITS = 4
+# The threshold lets this share of right answers through. Its cap is about where it lies with many
+# classes. With few the quantile is noisy, and any new class would move it past right answers.
+_KEPT_SHARE, _HIGHEST_THRESHOLD = 0.95, 0.3
+# So many rows of no class weigh as much as all the taught rows that stand in for strangers.
+_WORTH_OF_STRANGERS = 100
+_GATE, _GATE_SPREAD = np.array([4.0, 0.0, 0.0]), np.array([3.0, 10.0, 5.0])
 
 
 class Calibration(pydantic.BaseModel):
@@ -22,6 +25,8 @@ class Calibration(pydantic.BaseModel):
 
     Attributes:
       rows: how many held-out rows it was fitted on. With none, the model never abstains.
+      gate: for a class that has a gate, the curve's weights on the gate's margin, on familiarity
+        and on one.
     """
 
     sharpness: float = 15.0
@@ -29,30 +34,40 @@ class Calibration(pydantic.BaseModel):
     midpoint: float = 0.5
     threshold: float = 0.0
     rows: int = 0
+    gate: tuple[float, ...] = tuple(_GATE.tolist())
 
     @property
     def curve(self) -> np.ndarray:
         """What `chances` needs, as an array."""
-        return np.array([self.sharpness, self.slope, self.midpoint])
+        return np.array([self.sharpness, self.slope, self.midpoint, *self.gate])
 
 
-def chances(curve: Array, logits: Any, familiarity: Array) -> Any:
-    """`[n, classes]`, in NumPy or in JAX. The rest of a row's 1 goes to untaught classes."""
+def chances(
+    curve: Array, logits: Any, familiarity: Array, gated: tuple[Array, Array] | None = None
+) -> Any:
+    """`[n, classes]`, in NumPy or in JAX. The rest of a row's 1 goes to untaught classes.
+
+    Args:
+      gated: whether each row's best class has a gate, and the row's margin there.
+    """
     library = logits.__array_namespace__()
     shares = library.exp(curve[0] * (logits - logits.max(axis=1, keepdims=True)))
-    most = (1 + library.tanh(curve[1] * (familiarity - curve[2]) / 2)) / 2  # The logistic curve.
+    odds = curve[1] * (familiarity - curve[2])
+    if gated is not None:
+        odds = library.where(
+            gated[0], curve[3] * gated[1] + curve[4] * familiarity + curve[5], odds
+        )
+    most = (1 + library.tanh(odds / 2)) / 2  # The logistic curve.
     return shares * library.minimum(most, 1 / shares.sum(axis=1))[:, None]
 
 
-def fit(folds: Sequence[Trials]) -> Calibration:
+def fit(trials: Trials, share: float = UNKNOWN_SHARE) -> Calibration:
     """Maximum likelihood. Each row counts as it is, and again as a row of an untaught class.
 
     A handful of rows is often separable, so weak priors hold the slopes near their defaults.
     """
     default = Calibration()
-    if not folds:
-        return default
-    gold, rivals, familiarity, as_stranger = map(np.concatenate, zip(*folds, strict=True))
+    gold, rivals, familiarity, as_stranger, _ = trials
     logits, right = np.column_stack([gold, rivals]), gold > rivals[:, -1]
 
     def softmax_loss(log_sharpness: float) -> float:
@@ -61,8 +76,8 @@ def fit(folds: Sequence[Trials]) -> Calibration:
 
     def logistic_loss(values: np.ndarray) -> float:
         known, unknown = (np.exp(values[0]) * (f - values[1]) for f in (familiarity, as_stranger))
-        likelihood = (1 - UNKNOWN_SHARE) * special.log_expit(np.where(right, known, -known))
-        likelihood += UNKNOWN_SHARE * special.log_expit(-unknown)
+        likelihood = (1 - share) * special.log_expit(np.where(right, known, -known))
+        likelihood += share * special.log_expit(-unknown)
         return (values[0] - np.log(default.slope)) ** 2 / 2 - likelihood.sum()
 
     sharpness = optimize.minimize_scalar(softmax_loss, bounds=(0, 7)).x
@@ -77,3 +92,35 @@ def fit(folds: Sequence[Trials]) -> Calibration:
     kept = chances(fitted.curve, logits, familiarity)[right, 0].round(DIGITS)
     threshold = np.quantile(kept, 1 - _KEPT_SHARE, method="lower") if right.any() else 0.0
     return fitted.model_copy(update={"threshold": min(float(threshold), _HIGHEST_THRESHOLD)})
+
+
+def fit_gate(
+    fitted: Calibration, known: np.ndarray, nones: np.ndarray, strangers: np.ndarray, share: float
+) -> Calibration:
+    """Adds the gates' curve, and sets the threshold at which F1 is highest.
+
+    Args:
+      known, nones, strangers: `[n, 2]` held-out margins and familiarities of rows of the classes,
+        of rows of none, and of rows with their own class hidden.
+    """
+    if not (len(known) and len(nones)):
+        return fitted.model_copy(update={"threshold": _HIGHEST_THRESHOLD})
+    real = len(nones) / (len(nones) + _WORTH_OF_STRANGERS * bool(len(strangers)))
+    groups, sizes = (known, nones, strangers), np.array([len(known), len(nones), len(strangers)])
+    parts = np.array([1 - share, share * real, share * (1 - real)])
+    weights = np.repeat(parts / sizes.clip(1), sizes) * 2 * sizes[:2].min()
+    inputs, signs = (
+        np.column_stack([np.concatenate(groups), np.ones(sizes.sum())]),
+        np.repeat([1, -1, -1], sizes),
+    )
+
+    def loss(values: np.ndarray) -> float:
+        prior = (((values - _GATE) / _GATE_SPREAD) ** 2).sum() / 2
+        return prior - weights @ special.log_expit(signs * (inputs @ values))
+
+    gate = optimize.minimize(loss, _GATE, bounds=[(0, None), (0, None), (None, None)]).x.round(2)
+    order = np.argsort(-inputs @ gate, kind="stable")
+    right = (weights * (signs > 0))[order].cumsum()
+    best = (2 * right / (weights[order].cumsum() + right[-1])).max()
+    # For calibrated scores the best threshold is half the best F1 (Lipton et al. 2014).
+    return fitted.model_copy(update={"gate": tuple(gate.tolist()), "threshold": round(best / 2, 2)})

@@ -20,12 +20,14 @@ class Trials(NamedTuple):
       gold, rivals: `[n]` the own class's score, and `[n, k]` the best others, the best last.
       familiarity: `[n]`, with all classes.
       as_stranger: `[n]`, the familiarity with the row's own class hidden.
+      mistaken: `[n]`, the column of the class that it is then taken for.
     """
 
     gold: np.ndarray
     rivals: np.ndarray
     familiarity: np.ndarray
     as_stranger: np.ndarray
+    mistaken: np.ndarray
 
 
 def gold_and_rivals(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,7 +89,8 @@ class Familiarity:
             blend, cosines[own] = blend - (cosines[own] ** 2 - capped**2) / (1 + _RIDGE), capped
         scores = gold_and_rivals(cosines * self.geometry.gains, labels)
         familiarity, cosines[own] = self._of(rows, cosines, blend), -np.inf
-        return Trials(*scores, familiarity, self._of(rows, cosines, blend_of_others))
+        mistaken = (cosines * self.geometry.gains).argmax(axis=1)
+        return Trials(*scores, familiarity, self._of(rows, cosines, blend_of_others), mistaken)
 
     def _placed(self, features: Array) -> tuple[Any, Any, Any]:
         rows = self.geometry.place(features)
@@ -97,7 +100,7 @@ class Familiarity:
         """`blend` is the share of each row's squared length that all prototypes explain."""
         gains = self.geometry.gains
         best = (cosines * gains[None]).argmax(axis=1)
-        nearest = cosines[np.arange(len(rows)), best]
+        nearest = best.__array_namespace__().take_along_axis(cosines, best[:, None], axis=1)[:, 0]
         others = (blend - nearest.clip(-1) ** 2 / (1 + _RIDGE)).clip(0) ** 0.5
         # Among very few classes, the rivals of a hidden one point away; a real stranger's do not.
         closeness = (nearest * gains[best]).clip(0) - others

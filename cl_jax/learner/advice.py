@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from cl_jax._util.errors import quote, warn
+from cl_jax._util.limits import DIGITS
 from cl_jax.core.arrays import rank_in_class, unit
 from cl_jax.data.readers import Record
-from cl_jax.heads.calibration import DIGITS
 from cl_jax.heads.discriminant import Discriminant
 from cl_jax.learner.predictor import Predictor
 from cl_jax.learner.results import Advice, Neighbour
@@ -73,7 +73,7 @@ def suggest(
 ) -> list[Advice]:
     """Close calls that are like many other rows, but unlike each other. Strangers come last."""
     parts = [
-        _close_calls(predictor, features[at : at + _AT_ONCE])
+        _close_calls(predictor, records[at : at + _AT_ONCE], features[at : at + _AT_ONCE])
         for at in range(0, len(features), _AT_ONCE)
     ]
     best, chance, closeness, scope = map(np.concatenate, zip(*parts, strict=True))
@@ -97,9 +97,13 @@ def _density(some: np.ndarray, points: np.ndarray) -> np.ndarray:
     return ((np.concatenate(sums) - 1) / max(count - 1, 1)).clip(0.01)
 
 
-def _close_calls(predictor: Predictor, features: np.ndarray) -> tuple[np.ndarray, ...]:
+def _close_calls(
+    predictor: Predictor, records: Sequence[Record], features: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """Each row's best class, its chance, the runner-up's chance over it, and the chance of any."""
-    chances = predictor.scoring((predictor.classes,), features)[1].astype(np.float64)
+    gaps = np.array([record.gap() for record in records], np.float32)
+    fits = predictor.joins.fits(predictor.labels, (record.types for record in records))
+    chances = predictor.score(features, gaps, fits)[1].astype(np.float64)
     second, first = np.sort(np.pad(chances, ((0, 0), (1, 0))), axis=1)[:, -2:].T
     return chances.argmax(axis=1), first, second / first.clip(1e-30), chances.sum(axis=1)
 

@@ -9,8 +9,10 @@ import numpy as np
 from cl_jax._util.errors import UserError, warn
 from cl_jax.data import readers, writing
 from cl_jax.data.readers import Reading, ReadOptions, Record, Source
+from cl_jax.learner import notices
 from cl_jax.learner.advice import Neighbours
-from cl_jax.learner.chunks import chunks
+from cl_jax.learner.chunks import chunks, rows_at_once
+from cl_jax.learner.judging import Asked
 from cl_jax.learner.predictor import Predictor
 from cl_jax.learner.results import Advice, Answer
 
@@ -35,45 +37,36 @@ def answers(
     predictors: Sequence[Predictor],
     records: Iterator[Record],
     data: Source,
-    abstain: bool,
-    threshold: float | None,
-    top_k: int | None = None,
+    asked: Asked,
     neighbours: Neighbours | None = None,
 ) -> Iterator[tuple[Record, tuple[Answer, ...]]]:
     """Each record, with each version's answer."""
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise UserError(f"The threshold must be from 0 to 1, not {threshold}.")
     first, classes = predictors[0], max(len(predictor.labels) for predictor in predictors)
-    for chunk in chunks(records, classes, live=isinstance(data, str) and data == "-"):
-        texts, lowest = [record for record in chunk if record.text], threshold if abstain else 0.0
-        features = first.features(texts)
-        found = [
-            p.answers(texts, lowest, top_k, features if p.reads_like(first) else None)
-            for p in predictors
-        ]
-        for answer, feature in zip(found[0], features, strict=True):
-            if neighbours:
-                answer["nearest"] = neighbours.nearest(feature)
-        together = zip(*found, strict=True)
-        for record in chunk:
-            yield (
-                record,
-                next(together) if record.text else (_no_answer(record, top_k, neighbours),),
-            )
+    warned = False
+    for chunk in chunks(records, rows_at_once(classes), live=isinstance(data, str) and data == "-"):
+        judged = [first.judge(chunk, asked.abstain)]
+        for other in predictors[1:]:
+            like = judged[0] if other.reader is first.reader else None
+            judged.append(other.judge(chunk, asked.abstain, like))
+        warned = warned or notices.hard_to_read(judged[-1].hard, len(chunk))
+        found = [p.answers(chunk, asked, own) for p, own in zip(predictors, judged, strict=True)]
+        for answer, feature in zip(found[0], judged[0].features, strict=True) if neighbours else ():
+            answer["nearest"] = neighbours.nearest(feature) if neighbours and feature.any() else []
+        yield from zip(chunk, zip(*found, strict=True), strict=True)
 
 
-def _no_answer(record: Record, top_k: int | None, neighbours: Neighbours | None) -> Answer:
-    answer = Answer(label=None, score=0.0, reason="the text is empty")
-    if top_k:
-        answer["top"] = []
-    if neighbours:
-        answer["nearest"] = []
-    return answer if record.id is None else Answer({"id": record.id, **answer})
+def rows_only(records: Iterator[Record]) -> Iterator[Record]:
+    for record in records:
+        if record.annotated:
+            raise UserError(f"{record.origin} is a document, not a row. Use `cl-jax extract`.")
+        yield record
 
 
 def features(predictor: Predictor, records: Sequence[Record]) -> np.ndarray:
     """Of any number of records, a chunk at a time."""
-    return np.concatenate([predictor.features(some) for some in chunks(records, 1, live=False)])
+    return np.concatenate(
+        [predictor.features(some) for some in chunks(records, rows_at_once(1), live=False)]
+    )
 
 
 def written(

@@ -1,5 +1,8 @@
 """Fitting a version's calibration on taught rows, scored as if they had not been taught."""
 
+import dataclasses
+import functools
+import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,13 +13,17 @@ from cl_jax.core.arrays import class_means, rank_in_class, unit
 from cl_jax.heads import calibration
 from cl_jax.heads.discriminant import Discriminant
 from cl_jax.heads.familiarity import Familiarity, Trials, gold_and_rivals
+from cl_jax.heads.gates import Gates
 from cl_jax.heads.whitening import Geometry
+from cl_jax.learner import gating
 from cl_jax.learner.encoder import LoadedEncoder
+from cl_jax.learner.nones import Nones
 from cl_jax.learner.predictor import geometry_of, has_own_rule
-from cl_jax.learner.snapshot import Sample
+from cl_jax.learner.snapshot import Header, Sample
 from cl_jax.method import Prototypes, State
 
 _FOLDS, _FEWEST_ROWS = 5, 6
+_UNRELATED_SHARE = 0.8
 _SCORES_AT_ONCE = 4_000_000
 
 
@@ -35,19 +42,44 @@ class _Fold(NamedTuple):
 
 
 def calibrate(
-    encoder: LoadedEncoder, state: State, sample: Sample, ids: np.ndarray
-) -> calibration.Calibration:
-    """`ids` are the classes in order of name, so that rounding ignores the order of teaching."""
+    encoder: LoadedEncoder, header: Header, state: State, sample: Sample, nones: Nones
+) -> tuple[calibration.Calibration, Gates | None]:
+    # In order of name, so that rounding ignores the order of teaching.
+    ids = np.array(list(header.ids().values()))
     if not _is_geometric(encoder, state):
         scores = encoder.trainer.encoder.scores_of(state, sample.features[:1])
         if not np.isfinite(scores[:, ids]).all():
             raise UserError("The method gives no finite score to a class that it was taught.")
+    share, held_out = none_share(header, bool(nones.rows)), _held_out(encoder, state, sample, ids)
+    fitted = calibration.fit(held_out[1], share) if held_out else calibration.Calibration()
+    if not len(nones.sample.digests):
+        return fitted, None
+    header = header.model_copy(update={"calibration": fitted})
+    familiarity = Familiarity.of(geometry_of(encoder.method, state), ids)
+    return gating.fit(header, familiarity, sample, (nones.rows, nones.sample), held_out, share)
+
+
+def none_share(header: Header, has_none_rows: bool) -> float:
+    """Whoever teaches pairs without a relation means to ask about pairs of which most have none."""
+    most = has_none_rows and header.kind == "relation"
+    return header.none_share or (_UNRELATED_SHARE if most else calibration.UNKNOWN_SHARE)
+
+
+def _held_out(
+    encoder: LoadedEncoder, state: State, sample: Sample, ids: np.ndarray
+) -> tuple[Sample, Trials] | None:
     # A class of one row has none to hold out, and a few rows cannot speak for the rest.
     counts = np.bincount(sample.rows.labels)
     if 2 * (counts > 1).sum() < len(ids) or counts[counts > 1].sum() < _FEWEST_ROWS:
-        return calibration.Calibration()
-    folds = _folds(encoder, state, sample)
-    return calibration.fit([part for fold in folds for part in _trials(encoder, fold, ids)])
+        return None
+    rows, parts = [], list[Trials]()
+    for fold in _folds(encoder, state, sample):
+        rows.append(dataclasses.replace(fold.sample, features=fold.sample.features[:, :0]))
+        parts += _trials(encoder, fold, ids)
+    if not parts:
+        return None
+    trials = Trials(*map(np.concatenate, zip(*parts, strict=True)))
+    return functools.reduce(operator.add, rows), trials
 
 
 def _is_geometric(encoder: LoadedEncoder, state: State) -> bool:

@@ -3,22 +3,29 @@
 import queue
 import threading
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from cl_jax._util.errors import UserError
 from cl_jax.data.readers import Record
+from cl_jax.data.readers.annotated import Document
 
 _CHARACTERS, _ROWS, _SCORES = 1_000_000, 4096, 2_000_000
 _PAUSE_SECONDS = 0.05
+Item = TypeVar("Item", Record, Document)
 
 
-def chunks(records: Iterable[Record], classes: int, live: bool) -> Iterator[list[Record]]:
+def rows_at_once(classes: int) -> int:
+    return min(_ROWS, _SCORES // classes)
+
+
+def chunks(records: Iterable[Item], most: int, live: bool) -> Iterator[list[Item]]:
     """The rows before a bad one are yielded before its error is raised.
 
     Args:
       live: whether the source is a pipe, whose rows are not to wait for others that may not come.
     """
-    most, size = min(_ROWS, _SCORES // classes), 0
-    chunk: list[Record] = []
+    size = 0
+    chunk: list[Item] = []
     try:
         for record in _with_pauses(records) if live else records:
             if record is not None:
@@ -33,9 +40,9 @@ def chunks(records: Iterable[Record], classes: int, live: bool) -> Iterator[list
     yield from filter(None, [chunk])
 
 
-def _with_pauses(records: Iterable[Record]) -> Iterator[Record | None]:
+def _with_pauses(records: Iterable[Item]) -> Iterator[Item | None]:
     """Also yields None whenever the source stalls."""
-    arrived: queue.Queue[Record | BaseException] = queue.Queue(maxsize=256)
+    arrived: queue.Queue[Item | BaseException] = queue.Queue(maxsize=256)
 
     def read() -> None:
         try:

@@ -15,9 +15,13 @@ from cl_jax.heads.discriminant import Discriminant
 from cl_jax.learner import editing, notices
 from cl_jax.learner.calibrating import calibrate
 from cl_jax.learner.encoder import LoadedEncoder, capacities
-from cl_jax.learner.snapshot import Sample, Snapshot, digest_array
+from cl_jax.learner.nones import Nones
+from cl_jax.learner.snapshot import Sample, Snapshot
 from cl_jax.method import Task
 from cl_jax.training import stored
+
+# Of each class, so many rows are in the sample. Gates learn from the sample, so they need more.
+_SAMPLED, _SAMPLED_FOR_GATES, _LARGEST_SAMPLE = 20, 200, 20_000
 
 
 class Draft:
@@ -25,92 +29,165 @@ class Draft:
 
     def __init__(self, snapshot: Snapshot, encoder: LoadedEncoder) -> None:
         self.header, self.taught = snapshot.header.model_copy(deep=True), set(snapshot.taught)
-        self._encoder, self._trainer, self._doubles = (
-            encoder,
-            encoder.trainer,
-            dict(snapshot.doubles),
-        )
-        self._kept = dict(snapshot.kept)
+        self._encoder, self._trainer = encoder, encoder.trainer
+        self._doubles, self._kept = dict(snapshot.doubles), dict(snapshot.kept)
         self._sizes = capacities(len(self.header.labels), len(self.taught))
         self._state = encoder.state(snapshot.state, self._sizes)
-        self._sample = snapshot.sample or self._sample_of([], encoder.no_rows)
+        empty = self._featured(Sample.of([], encoder.no_rows))
+        self._sample, self.nones = snapshot.sample or empty, Nones(snapshot, encoder, empty)
 
     def snapshot(self) -> Snapshot:
         """Calibrates, and returns all that is to be saved."""
+        nones = self.nones
         if self._encoder.trains:
-            self._sample = dataclasses.replace(
-                self._sample, features=self._features(self._sample.rows)
-            )
+            self._sample, nones.sample = map(self._featured, (self._sample, nones.sample))
         self._trainer.encoder.forget()
-        ids = np.array(list(self.header.ids().values()))
-        self.header.calibration = calibrate(self._encoder, self._state, self._sample, ids)
+        fitted, gates = calibrate(self._encoder, self.header, self._state, self._sample, nones)
+        self.header.calibration = fitted
         labels = collections.Counter(digest for digest, _ in self.taught)
         doubles = {digest: own for digest, own in self._doubles.items() if labels[digest] > 1}
-        kept = {digest: own for digest, own in self._kept.items() if digest in labels}
-        return Snapshot(self.header, self.taught, doubles, self._arrays(), self._sample, kept)
+        kept = {d: own for d, own in self._kept.items() if d in labels or d in nones.rows}
+        state, sample = self._arrays(), self._sample
+        return Snapshot(
+            self.header, self.taught, doubles, state, sample, kept, nones.rows, nones.sample, gates
+        )
 
     def learn(self, records: Sequence[Record]) -> int:
-        """Returns how many of the rows were new."""
-        fresh = notices.new_rows(records, self._labels_of(records))
-        if fresh:
+        """Returns how many of the classes' rows were new."""
+        rows, nones = self._apart(records)
+        annotated = sorted({record.label for record in rows if record.annotated})
+        if not (annotated or all(record.label for record in nones)):
+            raise UserError(f"{nones[0].origin}: no document of this file has a relation.")
+        if not (rows or self.taught):
+            raise UserError("A model needs at least one class, but these rows are all of none.")
+        self.header.joins = self.header.joins.taught(rows, nones)
+        self._open_classes(sorted({record.label for record in rows} - self.header.ids().keys()))
+        self.nones.add(nones, self.header, annotated)
+        if fresh := notices.new_rows(rows, self._labels_of(rows)):
             self._add(fresh)
+        notices.taught_as_none(nones, self._labels_of(nones))
+        for name in sorted(self.header.ids().keys() & self.header.none_labels):
+            warn(f"{name!r} was a class. Its rows now stand for none of the classes.")
+            self.rename(name, name)
+        self._sample_nones(nones)
         return len(fresh)
+
+    def learn_again(self, rows: Sequence[Record], nones: Sequence[Record]) -> None:
+        """For a blank state under a header and `nones` that know these rows already."""
+        self._add(rows)
+        self._sample_nones(nones)
 
     def move(self, records: Sequence[Record]) -> int:
         """Gives taught rows the labels that they have here. Returns how many changed."""
         current, wanted = self._labels_of(records), dict[bytes, Record]()
         for record in records:
-            if (digest := record.digest()) not in current:
+            if (digest := record.digest()) not in current and not record.label:
+                continue
+            if digest not in current and digest not in self.nones.rows:
                 raise UserError(f"{record.origin}: {quote(record.text)} was never taught.")
             if wanted.setdefault(digest, record).label != record.label:
                 raise UserError(f"{record.origin}: {wanted[digest].origin} gives another label.")
+        rows, nones = self._apart([wanted[digest] for digest in sorted(wanted)])
         leaving = [
-            (r, old) for d, r in sorted(wanted.items()) for old in sorted(current[d] - {r.label})
+            (r, old)
+            for r in rows + nones
+            for old in sorted(current.get(r.digest(), set()) - {r.label})
         ]
-        if arriving := [r for d, r in sorted(wanted.items()) if r.label not in current[d]]:
+        if arriving := [r for r in rows if r.label not in current.get(r.digest(), ())]:
+            self.header.joins = self.header.joins.taught(arriving)
+            self._open_classes(sorted({r.label for r in arriving} - self.header.ids().keys()))
             self._add(arriving)
+        nones = [record for record in nones if record.digest() in current]
+        self.nones.add(nones, self.header, self.header.ids())
         if leaving:
             ids = self.header.ids()
             self._remove([record for record, _ in leaving], [ids[old] for _, old in leaving])
-        return len({record.origin for record, _ in leaving})
+        self._sample_nones(nones)
+        return len({record.digest() for record in (*arriving, *(r for r, _ in leaving))})
 
     def rename(self, old: str, new: str) -> None:
-        """Renames a class, or merges it into `new` if that exists."""
+        """Renames a class, or merges it into `new` if that is a class or stands for none."""
         source, ids = self._id(old), self.header.ids()
+        if new in self.header.none_labels:
+            digests = [digest for digest, label in self.taught if label == source]
+            self.nones.take(digests, self._sample[self._sample.rows.labels == source], ids.values())
+            self._forget([old])
+            self.nones.yield_to(self.taught)
+            return
+        self.header.joins = self.header.joins.moved(old, new)
         if new in ids:
             self._merge(source, ids[new])
+            self.nones.move({source: ids[new]})
+            self.nones.yield_to(self.taught)
             return
         notices.look_alikes(ids.keys() - {old}, [new])
         self.header.labels[source] = new
         self._state = editing.rename(self._trainer, self._state, self._names([source]))
 
     def forget(self, names: Sequence[str]) -> None:
+        """Forgetting a label that stands for none removes the rows of all such labels."""
+        marks = self.header.none_labels
+        if classes := [name for name in names if name not in marks]:
+            self._forget(classes)
+        if len(classes) < len(names):
+            self.nones.forget_general()
+            self.header.none_labels = []
+
+    def _forget(self, names: Sequence[str]) -> None:
         labels = {self._id(name) for name in names}
         if len(labels) == len(self.header.ids()):
             raise UserError("That would leave the model no class. Delete the model instead.")
         self._state = editing.forget(self._state, np.array(sorted(labels)))
         self.taught = {row for row in self.taught if row[1] not in labels}
         self._sample = self._sample[~np.isin(self._sample.rows.labels, list(labels))]
+        self.nones.move(dict.fromkeys(labels))
+        for name in names:
+            self.header.joins = self.header.joins.moved(name, None)
         for label in labels:
             self.header.labels[label] = None
 
+    def _apart(self, records: Sequence[Record]) -> tuple[list[Record], list[Record]]:
+        """The rows of classes, and those of none."""
+        marks = {"", *self.header.none_labels}
+        return [r for r in records if r.label not in marks], [
+            r for r in records if r.label in marks
+        ]
+
+    def _sample_nones(self, records: Sequence[Record]) -> None:
+        self.nones.yield_to(self.taught)
+        self._keep(records)
+        if wanted := self.nones.wanted(records):
+            self.nones.extend(self._featured(Sample.of(wanted, self._encoder.rows(wanted))))
+
+    def _keep(self, records: Sequence[Record]) -> None:
+        if self.header.keeps_rows:
+            self._kept |= {record.digest(): (record.text, record.entities) for record in records}
+
+    def _bounded(self, sample: Sample) -> Sample:
+        if self._encoder.keeps_tokens or not (self.nones.rows or self.header.none_labels):
+            return sample.bounded(_SAMPLED)
+        share = _LARGEST_SAMPLE // len(self.header.ids())
+        return sample.bounded(min(max(share, _SAMPLED), _SAMPLED_FOR_GATES))
+
     def _add(self, records: Sequence[Record]) -> None:
-        self._open_classes(sorted({record.label for record in records} - self.header.ids().keys()))
         ids, digests = self.header.ids(), [record.digest() for record in records]
         labels = [ids[record.label] for record in records]
-        rows = self._encoder.rows(records, labels)
+        tokens = self._encoder.tokens(records)
+        hard = [
+            r.origin for r, row in zip(records, tokens, strict=True) if row.legibility != "good"
+        ]
+        notices.hard_to_read(hard, len(records))
+        rows = self._encoder.padded(tokens, labels)
+        del tokens
         self.taught |= set(zip(digests, labels, strict=True))
-        if self.header.keeps_rows:
-            self._kept |= {d: (r.text, r.entities) for d, r in zip(digests, records, strict=True)}
+        self._keep(records)
         if (sizes := capacities(len(self.header.labels), len(self.taught))) != self._sizes:
             self._state, self._sizes = self._encoder.state(self._arrays(), sizes), sizes
         self._state = editing.learn(
             self._trainer, self._state, self._task(rows, labels), self._sample
         )
-        chosen = Sample(digest_array(digests), np.zeros((len(rows), 0)), rows).bounded()
-        self._sample = (
-            self._sample + self._sample_of(list(map(bytes, chosen.digests)), chosen.rows)
-        ).bounded()
+        chosen = self._featured(self._bounded(Sample.of(records, rows)))
+        self._sample = self._bounded(self._sample + chosen)
         if self._state.head.accumulates:
             counts = collections.Counter(digest for digest, _ in self.taught)
             doubled = {digest: row for row, digest in enumerate(digests) if counts[digest] > 1}
@@ -121,12 +198,12 @@ class Draft:
     def _remove(self, records: Sequence[Record], labels: list[int]) -> None:
         gone = set(zip((record.digest() for record in records), labels, strict=True))
         self.taught -= gone
-        sampled = zip(map(bytes, self._sample.digests), self._sample.rows.labels, strict=True)
+        sampled = zip(self._sample.listed(), self._sample.rows.labels, strict=True)
         self._sample = self._sample[np.array([row not in gone for row in sampled], bool)]
         left = {label for _, label in self.taught}
         for name in [name for name, label in self.header.ids().items() if label not in left]:
             warn(f"{name!r} has no rows left, and is no longer a class.")
-            self.forget([name])
+            self._forget([name])
         rows = self._encoder.rows(records, labels)
         if len(rows := rows[np.isin(rows.labels, list(left))]):
             task = self._task(rows, rows.labels.tolist())
@@ -134,13 +211,13 @@ class Draft:
 
     def _merge(self, source: int, target: int) -> None:
         moving, staying = ({d for d, label in self.taught if label == c} for c in (source, target))
-        sampled = dict(zip(map(bytes, self._sample.digests), self._sample.features, strict=True))
+        sampled = dict(zip(self._sample.listed(), self._sample.features, strict=True))
         self.taught = {(d, target if label == source else label) for d, label in self.taught}
         rows = self._sample.rows
         rows = dataclasses.replace(
             rows, labels=np.where(rows.labels == source, target, rows.labels)
         )
-        self._sample = dataclasses.replace(self._sample, rows=rows).bounded()
+        self._sample = self._bounded(dataclasses.replace(self._sample, rows=rows))
         task, accumulates = (
             self._task(self._encoder.no_rows, [target]),
             self._state.head.accumulates,
@@ -186,13 +263,11 @@ class Draft:
     def _features(self, rows: Rows) -> np.ndarray:
         return self._trainer.encoder.features(self._state, rows)
 
-    def _sample_of(self, digests: list[bytes], rows: Rows) -> Sample:
-        kept = (
-            rows
-            if self._encoder.keeps_tokens
-            else Rows.from_tokens([[]] * len(rows), rows.labels, 0)
-        )
-        return Sample(digest_array(digests), self._features(rows), kept)
+    def _featured(self, sample: Sample) -> Sample:
+        """With features from the present weights, and without tokens unless they are needed."""
+        rows, keeps = sample.rows, self._encoder.keeps_tokens
+        kept = rows if keeps else Rows.from_tokens([[]] * len(rows), rows.labels, 0)
+        return dataclasses.replace(sample, features=self._features(rows), rows=kept)
 
     def _names(self, labels: Sequence[int]) -> Rows:
         return self._encoder.names({c: str(self.header.labels[c]) for c in sorted(set(labels))})

@@ -1,10 +1,11 @@
-"""A saved model's encoder: found, checked against its record, and ready to run."""
+"""A saved model's encoder, ready to run."""
 
 import dataclasses
-import os
-import re
+import threading
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -12,47 +13,21 @@ from cl_jax import configs
 from cl_jax._util.errors import UserError
 from cl_jax.core.rows import Rows
 from cl_jax.data import prompts, readers
-from cl_jax.data.example import Example
 from cl_jax.data.readers import Record
-from cl_jax.learner.snapshot import EncoderRecord, Header
+from cl_jax.data.readers.records import require_kind
+from cl_jax.data.templates import Template, TokenRow
+from cl_jax.learner.snapshot import Header
 from cl_jax.method import Sizes, State
 from cl_jax.models import hub, pretrained
+from cl_jax.models.pretrained import Pretrained
 from cl_jax.training import stored
+from cl_jax.training.prediction import Programs, Reader
 from cl_jax.training.sharding import Devices
 from cl_jax.training.trainer import Trainer
 
-DEFAULT_ENCODERS = {
-    "text": "sentence-transformers/all-MiniLM-L6-v2",
-    "relation": "google-bert/bert-base-uncased",
-}
 # Stored features depend on these, so they are part of the format.
-_WINDOW, _TEXT_TOKENS = 128, 4096
+_WINDOW, _LONGEST_WINDOW, _TEXT_TOKENS = 128, 512, 4096
 _SMALLEST = Sizes(classes=16, rows=256)
-
-
-def record_of(name: str) -> EncoderRecord:
-    folder = hub.locate(name)
-    if Path(os.path.expanduser(name)).is_dir():
-        name, revision = str(folder.resolve()), None
-    else:
-        revision = folder.name if re.fullmatch("[0-9a-f]{40}", folder.name) else None
-    return EncoderRecord(name=name, revision=revision, sha256=hub.hashes(folder))
-
-
-def find(record: EncoderRecord, override: str | None) -> Path:
-    """The folder of the recorded encoder, or of the copy that the user names."""
-    name = override or record.name
-    if not override and Path(name).is_absolute() and not Path(name).is_dir():
-        raise UserError(f"The model's encoder is gone from {name}. Name a copy with --encoder.")
-    folder = hub.locate(name, revision=record.revision if name == record.name else None)
-    found = hub.hashes(folder)
-    if differing := [file for file in record.sha256 if found.get(file) != record.sha256[file]]:
-        revision = f" at revision {record.revision}" if record.revision else ""
-        raise UserError(
-            f"The model was taught with the encoder {record.name}{revision}, but {name} has "
-            f"another {differing[-1]}. Name a copy of the original with --encoder."
-        )
-    return folder
 
 
 def capacities(classes: int, rows: int) -> Sizes:
@@ -68,24 +43,50 @@ class LoadedEncoder:
 
     Attributes:
       trains: whether the method changes the encoder.
+      lock: for `state`, `reader` and the trainer, which one thread uses at a time.
     """
 
-    def __init__(self, header: Header, override: str | None) -> None:
-        self._header = header
-        folder, self._pairs = find(header.encoder, override), header.kind == "relation"
+    def __init__(self, header: Header, folder: Path) -> None:
+        self._header, self._pairs, recipe = header, header.kind == "relation", header.encoder.recipe
         self.method = configs.resolve({"method": header.method}).build_method()
+        prompt = dataclasses.replace(self.method.prompt(), prefix=recipe.prefix)
+        self.template = Template(prompt, hub.load_tokenizer(folder, recipe.lower_case))
         model = pretrained.load(
-            folder, self._pairs, _WINDOW, dropout=self.method.encoder_dropout(), packed=False
+            folder,
+            self._pairs,
+            min(recipe.length or _WINDOW, _LONGEST_WINDOW),
+            dropout=self.method.encoder_dropout(),
+            packed=False,
+            recipe=recipe,
+            lead=self.template.lead,
         )
+        # The first release read a stray `model_old.safetensors` too, and recorded that it did.
+        read = (
+            name for name in sorted(header.encoder.sha256) if fnmatch(name, "model*.safetensors")
+        )
+        model = dataclasses.replace(model, weight_files=tuple(read))
         self._length = model.window
         self.trainer = Trainer(model, self.method, _SMALLEST, Devices(), reuse_lower=False)
-        self._tokenizer, self._prompt = hub.load_tokenizer(folder), self.method.prompt()
         self.no_rows = Rows.from_tokens([], 0, self._length)
         self._pretrained = self.trainer.first_weights(0, self.no_rows)
         self.trains = bool(self._pretrained)
         # A frozen encoder's features never go stale, so it may need no text again.
         blank = self.trainer.blank({}, self._length)
         self.keeps_tokens = self.trains or not blank.head.accumulates or blank.memory.capacity > 0
+        # A long text is read in windows, or only in its first if the model keeps tokens.
+        self.most_tokens = self._length if self._pairs or self.keeps_tokens else _TEXT_TOKENS
+        self.lock, self._reader = threading.RLock(), cast(Reader | None, None)
+        viewed, options = (
+            cast(Pretrained, self.trainer.model),
+            self.trainer.encoder.inference.options,
+        )
+        self._programs = Programs(viewed, self.trainer.devices, options)
+
+    def reader(self, state: State) -> Reader:
+        """For a state's weights. All versions of a frozen encoder share one."""
+        if self.trains or self._reader is None:
+            self._reader = Reader(self._programs, self.trainer.encoder.params(state))
+        return self._reader
 
     def serves(self, header: Header) -> bool:
         own = self._header
@@ -104,21 +105,16 @@ class LoadedEncoder:
                 f"The saved model does not fit {name} as it is now: {error}."
             ) from error
 
-    def rows(self, records: Sequence[Record], labels: Sequence[int] | None = None) -> Rows:
-        """A long text is read in windows, or only in its first if the model keeps tokens."""
-        if stray := next((r for r in records if bool(r.entities) != self._pairs), None):
-            raise UserError(
-                f"{stray.origin}: this model reads entity pairs, but the row has no head and tail."
-                if self._pairs
-                else f"{stray.origin}: this model reads plain texts, but the row has entities."
-            )
-        examples = [
-            Example(record.text, label, record.entities, origin=record.origin)
-            for record, label in zip(records, labels or [0] * len(records), strict=True)
-        ]
-        if self._pairs or self.keeps_tokens:
-            return prompts.tokenize(examples, self._tokenizer, self._length, self._prompt)
-        return prompts.tokenize(examples, self._tokenizer, _TEXT_TOKENS, self._prompt, trim=True)
+    def tokens(self, records: Sequence[Record]) -> list[TokenRow]:
+        require_kind(records, self._pairs)
+        return self.template.rows(records, self.most_tokens)
+
+    def padded(self, tokens: Sequence[TokenRow], labels: Sequence[int] | int = 0) -> Rows:
+        fixed = self._pairs or self.keeps_tokens
+        return prompts.as_rows(tokens, labels, self._length if fixed else None)
+
+    def rows(self, records: Sequence[Record], labels: Sequence[int] | int = 0) -> Rows:
+        return self.padded(self.tokens(records), labels)
 
     def unlabelled(self) -> Rows | None:
         """The rows of the method's `unlabelled_file`."""
@@ -126,6 +122,4 @@ class LoadedEncoder:
         return None if path is None else self.rows(readers.unlabelled(path, self._pairs))
 
     def names(self, names: dict[int, str]) -> Rows:
-        return prompts.tokenize_names(
-            names, self._pairs, self._tokenizer, self._length, self._prompt
-        )
+        return prompts.tokenize_names(names, self._pairs, self.template, self._length)

@@ -2,27 +2,53 @@
 
 import contextlib
 import dataclasses
+import importlib
+import itertools
 import os
-from collections.abc import Iterator, Mapping
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from cl_jax import configs, methods
+from cl_jax._util import runtime
 from cl_jax._util.errors import UserError, warn
 from cl_jax.data import readers
-from cl_jax.data.readers import Reading, Record, Source
+from cl_jax.data.readers import Reading, ReadOptions, Record, Source
 from cl_jax.data.readers.records import check_label
 from cl_jax.heads.discriminant import Discriminant
-from cl_jax.learner import advice, answering, figures, format, notices
+from cl_jax.learner import (
+    advice,
+    answering,
+    choosing,
+    export,
+    extraction,
+    figures,
+    format,
+    notices,
+    starting,
+)
 from cl_jax.learner.answering import Output
+from cl_jax.learner.calibrating import none_share as share_of
 from cl_jax.learner.draft import Draft
-from cl_jax.learner.encoder import DEFAULT_ENCODERS, LoadedEncoder, capacities, record_of
+from cl_jax.learner.encoder import capacities
+from cl_jax.learner.finders import Finders, Names
+from cl_jax.learner.judging import Asked
 from cl_jax.learner.predictor import Predictor
-from cl_jax.learner.results import Advice, Answer, Difference, Evaluation, Info, Outcome
-from cl_jax.learner.snapshot import Header, Snapshot
-from cl_jax.learner.store import Store, Version
+from cl_jax.learner.results import (
+    Advice,
+    Answer,
+    Difference,
+    Evaluation,
+    Exported,
+    Extraction,
+    Info,
+    Outcome,
+)
+from cl_jax.learner.snapshot import Snapshot
+from cl_jax.learner.store import Version
+from cl_jax.learner.versions import MIGRATION, Versions
 
-DEFAULT_METHOD = "analytic"
 _NOT_KEPT = "This model stores none: teach a new one with --keep-rows"
 
 
@@ -35,11 +61,12 @@ class Learner:
     `split`, `sheet` and `encoding`. `output` is a .csv, .xlsx or .jsonl file to write.
 
     Bad input raises `cl_jax.UserError` and leaves the model as it was. Doubtful input warns with
-    `cl_jax.DataWarning`. Use one object from one thread at a time.
+    `cl_jax.DataWarning`. Many threads can share one object, but a forked process cannot.
 
     Args:
       path: the model's folder. The first `learn` creates it.
-      encoder: a hub name or a folder. For an existing model, a copy of the encoder that it has.
+      encoder: `fast`, `accurate`, `multilingual`, a hub name or a folder. For an existing model, a
+        copy of the encoder that it has.
       method: a new model's method. If a model's method is your own `module:Class`, name it here
         whenever you open the model: a model's files alone never cause an import.
     """
@@ -51,11 +78,9 @@ class Learner:
         encoder: str | os.PathLike[str] | None = None,
         method: str | None = None,
     ) -> None:
-        self._store = Store(Path(os.path.expanduser(path)))
-        self._encoder_name = None if encoder is None else os.fspath(encoder)
-        self._method, self._named_methods = method, {method}
-        self._encoder: LoadedEncoder | None = None
-        self._predictor: tuple[str, Predictor] | None = None
+        name = None if encoder is None else os.fspath(encoder)
+        self._versions = Versions(Path(os.path.expanduser(path)), name, method)
+        self._store, self._finders, self._lock = self._versions.store, Finders(), threading.RLock()
         self._neighbours: tuple[Predictor, advice.Neighbours] | None = None
 
     def learn(
@@ -65,48 +90,100 @@ class Learner:
         method: str | None = None,
         settings: Mapping[str, Any] | None = None,
         keep_rows: bool = False,
+        prefix: str | None = None,
+        none: str | Sequence[str] | None = None,
+        none_share: float | None = None,
         **options: Any,
     ) -> Outcome:
         """Adds new classes, or more rows to old ones.
 
-        `method`, its `settings` and `keep_rows`, which stores the taught texts, are fixed when the
-        model is created. Like every change, this returns the current `version`, whether it
-        `changed`, and its counts of `classes` and `rows`. It also says how `data` was `read`.
+        `method`, its `settings`, the `prefix` of every text and `keep_rows`, which stores the
+        taught texts, are fixed when the model is created. Like every change, this returns the
+        current `version`, whether it `changed`, and its counts of `classes` and `rows`. It also
+        says how `data` was `read`.
+
+        Args:
+          none: a label, or several, that stands for none of the classes. The model remembers it.
+          none_share: the share of rows to be predicted that are of no class, between 0 and 1.
         """
-        self._named_methods.add(method)
-        with self._store.writing():
+        if none_share is not None and not 0 < none_share < 1:
+            raise UserError(f"The share of none must be between 0 and 1, not {none_share}.")
+        marks: Any = none if isinstance(none, list | tuple | set) else [none] * (none is not None)
+        self._versions.named_methods.add(method)
+        with self._writing():
             records = list(answering.read(data, options, reading=(reading := Reading())))
-            if self._store.index().current is None:
-                name = method or self._method or DEFAULT_METHOD
-                snapshot = self._blank(records[0], name, settings or {})
-                snapshot.header.keeps_rows = keep_rows
-            else:
-                snapshot = self._snapshot()
-                self._require_method(snapshot.header.method["name"], method)
-                _require_settings(snapshot.header.method, settings or {})
-                if keep_rows and not snapshot.header.keeps_rows:
-                    raise UserError("The model was started without --keep-rows. Start a new one.")
-            draft = Draft(snapshot, self._encoder_for(snapshot.header))
-            known = len(snapshot.header.ids())
-            del snapshot  # It is as large as the model.
-            count = draft.learn(records)
-            added = len(draft.header.ids()) - known
-            action = f"learn {Path(readers.describe(data)).name}: rows +{count}, classes +{added}"
-            outcome = self._save(draft, action) if count else _outcome(self._store.find(), False)
+            snapshot = self._to_teach(records, method, settings or {}, keep_rows, prefix)
+            before, nones, labels = (
+                snapshot.header,
+                snapshot.nones,
+                {r.label for r in records} - {""},
+            )
+            with self._draft(snapshot) as draft:
+                del snapshot  # It is as large as the model.
+                header = draft.header
+                header.none_labels = sorted({*before.none_labels, *map(_label, marks)})
+                header.none_share = none_share or before.none_share
+                notices.about_none(labels, before, header.none_labels)
+                count = draft.learn(records)
+                added = len(header.ids()) - len(before.ids())
+                action = f"learn {_file(data)}: rows +{count}, classes {added:+}"
+                if draft.nones.rows != nones:
+                    action += f", none {len(draft.nones.rows) - len(nones):+}"
+                # Types alone are no news, or an earlier release's file would seem new again.
+                same = (header.none_labels, header.none_share) == (
+                    before.none_labels,
+                    before.none_share,
+                )
+                outcome = self._save(
+                    draft, action, bool(count) or not same or draft.nones.rows != nones
+                )
         outcome["read"] = {
             "format": reading.format,
             "columns": reading.columns,
             "rows": len(records),
-            "classes": len({record.label for record in records}),
+            "classes": len(labels - set(header.none_labels)),
         }
+        if reading.documents:
+            outcome["read"]["documents"] = reading.documents
         return outcome
+
+    def migrate(
+        self,
+        *data: Source,
+        encoder: str | os.PathLike[str],
+        prefix: str | None = None,
+        **options: Any,
+    ) -> Outcome:
+        """Teaches the current classes to another encoder, as a new version.
+
+        `data` holds the taught rows, unless the model keeps them. Each goes under the label that
+        it has in the model now, and rows that are not taught are left out.
+        """
+        self._store.find()
+        with self._writing():
+            old, history = self._versions.snapshot(), self._store.index().versions
+            sources = (own for each in data for own in _sources(each))
+            given = itertools.chain.from_iterable(
+                answering.read(s, options, False) for s in sources
+            )
+            files = (re.match(r"learn (.*): rows", version.action) for version in history)
+            rows, nones = starting.taught_again(
+                old, given, list(dict.fromkeys(f[1] for f in files if f))
+            )
+            record = choosing.choose(os.fspath(encoder), prefix, rows)
+            if record == old.header.encoder:
+                return _outcome(self._store.find(), False)
+            header = old.header.model_copy(update={"encoder": record, "updates": 0})
+            blank = Snapshot(header, kept=old.kept, nones=old.nones)
+            with self._draft(blank, os.fspath(encoder)) as draft:
+                draft.learn_again(rows, nones)
+                return self._save(draft, MIGRATION + record.name)
 
     def relabel(self, data: Source, **options: Any) -> Outcome:
         """Moves taught rows to the labels that they have in `data`."""
         with self._editing() as draft:
             count = draft.move(list(answering.read(data, options)))
-            action = f"relabel {Path(readers.describe(data)).name}: rows moved {count}"
-            return self._save(draft, action) if count else _outcome(self._store.find(), False)
+            return self._save(draft, f"relabel {_file(data)}: rows moved {count}", bool(count))
 
     def rename(self, old: str, new: str) -> Outcome:
         """Renames a class. If `new` is a class already, `old` is merged into it."""
@@ -132,7 +209,7 @@ class Learner:
     def rollback(self, version: int | None = None) -> Outcome:
         """Makes a version current: by default, the one before. No version is deleted."""
         self._store.find()
-        with self._store.writing():
+        with self._writing():
             current = self._store.find()
             target = self._store.find(_parent(current) if version is None else version)
             self._store.make_current(target)
@@ -143,7 +220,7 @@ class Learner:
         if keep < 1:
             raise UserError(f"keep must be at least 1, not {keep}.")
         self._store.find()
-        with self._store.writing():
+        with self._writing():
             return self._store.prune(keep)
 
     def predict(self, data: Source, **options: Any) -> list[Answer]:
@@ -170,14 +247,76 @@ class Learner:
           explain: adds `nearest`, the most alike of the taught rows, which must have been kept.
           output: gets every row and column of `data` with the answers, after the last of them.
         """
-        if top_k is not None and top_k < 1:
-            raise UserError(f"top_k must be at least 1, not {top_k}.")
-        records = answering.read(data, options, labelled=False)
+        asked = Asked(top_k, abstain, threshold).check()
+        records = answering.rows_only(answering.read(data, options, labelled=False))
         predictor = self._open(version)
         near = self._neighbours_in(predictor, version) if explain else None
-        answers = answering.answers([predictor], records, data, abstain, threshold, top_k, near)
+        answers = answering.answers([predictor], records, data, asked, near)
         extra = ["top"] * bool(top_k) + ["nearest"] * explain
         return answering.written(answers, output, data, extra)
+
+    def warm_up(self, version: int | None = None) -> None:
+        """Loads the model and compiles all that `predict` can need, so that no call stalls."""
+        self._open(version).warm_up()
+
+    def extract(self, data: Source, **options: Any) -> list[Extraction]:
+        """The results of `stream_triples`, as a list."""
+        return list(self.stream_triples(data, **options))
+
+    def stream_triples(
+        self,
+        data: Source,
+        *,
+        tagger: str | os.PathLike[str] | None = None,
+        names: Names | None = None,
+        types: Mapping[str, str] | None = None,
+        threshold: float | None = None,
+        version: int | None = None,
+        output: Output = None,
+        **options: Any,
+    ) -> Iterator[Extraction]:
+        """Yields each document's `triples`. A document is a text, or has `text` and `entities`.
+
+        Args:
+          tagger: a token-classification model that finds entities where none are given.
+          names: in its place, a file of names, a list of them, or a dict of name to type.
+          types: from an entity type that is found to the taught one that it stands for.
+          output: gets a row for each triple.
+        """
+        extractor = extraction.Extractor(self._open(version), self._finders, tagger, names, types)
+        documents = readers.read_documents(data, ReadOptions.of(options))
+        found = extractor.stream(documents, threshold, live=isinstance(data, str) and data == "-")
+        return extraction.written(found, output, data)
+
+    def export(
+        self, folder: str | os.PathLike[str], *, int8: bool = False, version: int | None = None
+    ) -> Exported:
+        """Writes a folder that predicts with only onnxruntime, tokenizers and numpy.
+
+        It returns the export's `agreement` with the model, which is checked before it is kept.
+        """
+        found = self._store.find(version)
+        return export.write(self._open(found.number), found, Path(os.path.expanduser(folder)), int8)
+
+    def serve(
+        self,
+        *,
+        port: int = 8000,
+        host: str = "127.0.0.1",
+        token: str | None = None,
+        no_token: bool = False,
+        tagger: str | os.PathLike[str] | None = None,
+        names: Names | None = None,
+        types: Mapping[str, str] | None = None,
+    ) -> None:
+        """Answers over HTTP until the process is told to stop. The folder may be an export.
+
+        A `host` other than loopback needs a `token`, or `no_token=True`.
+        """
+        # The server is built on this package's modules, so it is named here rather than imported.
+        serving = importlib.import_module("cl_jax.serving")
+        finding = {"tagger": tagger, "names": names, "types": types}
+        serving.serve(self._versions, host, port, token, no_token, finding)
 
     def audit(
         self, data: Source | None = None, *, output: Output = None, **options: Any
@@ -195,7 +334,8 @@ class Learner:
             )
             encoder, ids = predictor.encoder, snapshot.header.ids()
             sizes = capacities(len(snapshot.header.labels), len(snapshot.taught))
-            head = None if encoder.trains else encoder.state(snapshot.state, sizes).head
+            with encoder.lock:
+                head = None if encoder.trains else encoder.state(snapshot.state, sizes).head
             features = answering.features(predictor, records)
             yield from advice.audit(
                 records, features, head if type(head) is Discriminant else None, ids
@@ -215,7 +355,7 @@ class Learner:
             raise UserError(f"count must be at least 1, not {count}.")
 
         def rows() -> Iterator[Advice]:
-            taught, predictor = {digest for digest, _ in self._snapshot().taught}, self._open(None)
+            taught, predictor = self._snapshot().digests(), self._open(None)
             new = {r.digest(): r for r in answering.read(data, options, False) if r.text}
             records = [new[digest] for digest in sorted(new.keys() - taught)]
             if len(records) < count:
@@ -237,12 +377,10 @@ class Learner:
         **options: Any,
     ) -> Evaluation:
         """`accuracy` in percent, and each class's figures under `classes`."""
-        predictor = self._open(version)
-        answers = answering.answers(
-            [predictor], answering.read(data, options), data, abstain, threshold
-        )
-        rows = ((record.label, answer["label"]) for record, (answer,) in answers)
-        found = figures.evaluation(rows, set(predictor.labels))
+        predictor, asked = self._open(version), Asked(None, abstain, threshold).check()
+        answers = answering.answers([predictor], answering.read(data, options), data, asked)
+        rows = ((record, answer["label"]) for record, (answer,) in answers)
+        found = figures.evaluation(rows, set(predictor.labels), predictor.header.none_labels)
         notices.look_alikes(set(predictor.labels), found["classes"])
         return found
 
@@ -260,10 +398,12 @@ class Learner:
         new = self._store.find(after)
         old = self._store.find(_parent(new) if before is None else before)
         both = [self._open(version.number) for version in (old, new)]
-        answers = answering.answers(both, answering.read(data, options), data, abstain, threshold)
+        asked = Asked(None, abstain, threshold).check()
+        answers = answering.answers(both, answering.read(data, options), data, asked)
         rows = ((record, first["label"], second["label"]) for record, (first, second) in answers)
         knew, knows = (set(predictor.labels) for predictor in both)
-        found = figures.difference(rows, (old.number, new.number), knew, knows)
+        marks = {label for predictor in both for label in predictor.header.none_labels}
+        found = figures.difference(rows, (old.number, new.number), knew, knows, marks)
         notices.look_alikes(knew | knows, found["classes"])
         return found
 
@@ -280,6 +420,15 @@ class Learner:
             "method": header["method"],
             "calibration": header["calibration"],
             "keeps_rows": header["keeps_rows"],
+            "none": {
+                "labels": header["none_labels"],
+                "rows": len(snapshot.nones),
+                "share": share_of(snapshot.header, bool(snapshot.nones)),
+            },
+            "joins": {
+                label: {"head": list(head), "tail": list(tail)}
+                for label, (head, tail) in header["joins"].items()
+            },
             "rows": found.rows,
             "classes": snapshot.rows_by_label(),
             "versions": [
@@ -296,43 +445,35 @@ class Learner:
             ],
         }
 
-    def _blank(self, first: Record, method: str, settings: Mapping[str, Any]) -> Snapshot:
-        self._require_method(method)
-        resolved = configs.resolve({"method": {**settings, "name": method}}).model_dump(mode="json")
-        _require_settings(resolved["method"], settings)
-        kind: Literal["relation", "text"] = "relation" if first.entities else "text"
-        record = record_of(self._encoder_name or DEFAULT_ENCODERS[kind])
-        return Snapshot(Header(kind=kind, encoder=record, method=resolved["method"]))
+    def _to_teach(
+        self,
+        records: Sequence[Record],
+        method: str | None,
+        settings: Mapping[str, Any],
+        keep_rows: bool,
+        prefix: str | None,
+    ) -> Snapshot:
+        """The current version, if it has what is asked for, or else a blank first one."""
+        versions = self._versions
+        if self._store.index().current is None:
+            versions.require_method(name := method or versions.method or starting.DEFAULT_METHOD)
+            snapshot = starting.blank(records, versions.encoder_name, prefix, name, settings)
+            snapshot.header.keeps_rows = keep_rows
+            return snapshot
+        header = (snapshot := versions.snapshot()).header
+        versions.require_method(header.method["name"], method)
+        starting.require_settings(header.method, settings)
+        if keep_rows and not header.keeps_rows:
+            raise UserError("The model was started without --keep-rows. Start a new one.")
+        if prefix not in (None, own := header.encoder.recipe.prefix):
+            raise UserError(f"The model's prefix is {own!r}. `cl-jax migrate` can change it.")
+        return snapshot
 
     def _snapshot(self, number: int | None = None) -> Snapshot:
-        return format.from_arrays(self._store.read(self._store.find(number)))
-
-    def _require_method(self, own: str, asked: str | None = None) -> None:
-        """Comes before anything that imports a model's method."""
-        for name in {asked, self._method} - {None, own}:
-            raise UserError(f"The model's method is {own}. Start a new model to use {name}.")
-        if own not in methods.PACKAGED and own not in self._named_methods:
-            raise UserError(
-                f"The model's method is {own!r}, which is not part of cl_jax. If you trust that "
-                f"code, name it to have it imported: --method {own}, or method={own!r} in Python."
-            )
-
-    def _encoder_for(self, header: Header) -> LoadedEncoder:
-        self._require_method(header.method["name"])
-        if not (self._encoder and self._encoder.serves(header)):
-            self._encoder = LoadedEncoder(header, self._encoder_name)
-        return self._encoder
+        return self._versions.snapshot(number)
 
     def _open(self, number: int | None) -> Predictor:
-        """A version to answer with. The folder is asked each time which one is current."""
-        version = self._store.find(number)
-        if self._predictor is None or self._predictor[0] != version.sha256:
-            snapshot = self._snapshot(version.number)
-            self._predictor = (
-                version.sha256,
-                Predictor.of(snapshot, self._encoder_for(snapshot.header)),
-            )
-        return self._predictor[1]
+        return self._versions.predictor(number)
 
     def _neighbours_in(self, predictor: Predictor, version: int | None) -> advice.Neighbours:
         if self._neighbours is None or self._neighbours[0] is not predictor:
@@ -343,15 +484,42 @@ class Learner:
         return self._neighbours[1]
 
     @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        runtime.require_unforked()
+        with self._lock, self._store.writing():
+            yield
+
+    @contextlib.contextmanager
+    def _draft(self, snapshot: Snapshot, new_encoder: str | None = None) -> Iterator[Draft]:
+        with (encoder := self._versions.encoder(snapshot.header, new_encoder)).lock:
+            draft = Draft(snapshot, encoder)
+            del snapshot
+            yield draft
+
+    @contextlib.contextmanager
     def _editing(self) -> Iterator[Draft]:
         self._store.find()
-        with self._store.writing():
-            snapshot = self._snapshot()
-            yield Draft(snapshot, self._encoder_for(snapshot.header))
+        with self._writing(), self._draft(self._snapshot()) as draft:
+            yield draft
 
-    def _save(self, draft: Draft, action: str) -> Outcome:
+    def _save(self, draft: Draft, action: str, changed: bool = True) -> Outcome:
+        if not changed:
+            return _outcome(self._store.find(), False)
         arrays, classes = format.to_arrays(draft.snapshot()), len(draft.header.ids())
         return _outcome(self._store.add(arrays, action, classes, len(draft.taught)), True)
+
+
+def _file(data: Source) -> str:
+    return Path(readers.describe(data)).name
+
+
+def _sources(data: Source) -> Sequence[Source]:
+    """A list of paths is several sources. Any other list is rows."""
+    paths = isinstance(data, list | tuple) and all(
+        isinstance(own, os.PathLike) or (isinstance(own, str) and os.path.exists(own))
+        for own in data
+    )
+    return list(data) if paths else [data]  # type: ignore[arg-type]
 
 
 def _taught(snapshot: Snapshot, given: Iterator[Record] | None) -> list[Record]:
@@ -364,7 +532,7 @@ def _taught(snapshot: Snapshot, given: Iterator[Record] | None) -> list[Record]:
     found = snapshot.taught_rows({digest: (r.text, r.entities) for digest, r in rows.items()})
     if not found:
         raise UserError("None of these rows was taught. `cl-jax evaluate` scores other rows.")
-    if others := len(rows.keys() - {digest for digest, _ in snapshot.taught}):
+    if others := len(rows.keys() - snapshot.digests()):
         warn(f"Rows that were never taught, and are left out: {others:,}.")
     return [dataclasses.replace(record, id=rows[record.digest()].id) for record in found]
 
@@ -380,15 +548,6 @@ def _parent(version: Version) -> int:
     if version.parent is None:
         raise UserError(f"Version {version.number} is the first; there is none before it.")
     return version.parent
-
-
-def _require_settings(own: dict[str, Any], settings: Mapping[str, Any]) -> None:
-    asked = configs.resolve({"method": own | dict(settings)}).model_dump(mode="json")["method"]
-    for key in settings:
-        if key not in own:
-            raise UserError(f"{own['name']} has no setting {key}.")
-        if asked[key] != own[key]:
-            raise UserError(f"The model has {key}={own[key]}. Start a new model to change it.")
 
 
 def _outcome(version: Version, changed: bool) -> Outcome:

@@ -3,13 +3,18 @@
 import collections
 import decimal
 import re
+import shlex
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from cl_jax._util.errors import quote, warn
 from cl_jax.data.readers import Record
+from cl_jax.learner.snapshot import Header
 
 _SHOWN = 5
+# So large a share of rows must be hard to read before it matters.
+HARD_SHARE = 0.2
+_NONE_LIKE = {"norelation", "other", "na", "n/a", "oos", "none", "outofscope"}
 _JOINS = re.compile(r"[#,;|+&/\n]+")
 
 
@@ -63,6 +68,39 @@ def joined(known: Collection[str], new: Collection[str]) -> None:
                 "as a class of its own, since a row can have only one label."
             )
     _warn_of_each(messages, "labels join others")
+
+
+def about_none(labels: Collection[str], before: Header, marks: Collection[str]) -> None:
+    """For a file's `labels`, given all the `marks` that now stand for none."""
+    for label in sorted({*labels} - {*marks} - before.ids().keys()):
+        if _meaning(label) in _NONE_LIKE:
+            warn(
+                f"{label!r} is taught as a class. If it means none of the classes, "
+                f"give --none {shlex.quote(label)}."
+            )
+    for mark in sorted({*marks} - {*before.none_labels, *labels, *before.ids()}):
+        warn(f"No row has the label {mark!r}. The model remembers that it stands for none.")
+
+
+def taught_as_none(records: Iterable[Record], taught: Mapping[bytes, set[str]]) -> None:
+    messages = [
+        f"{r.origin}: {quote(r.text)} is {r.label!r} here, but is taught as {min(labels)!r}, and "
+        "stays so. `relabel` moves a taught row."
+        for r in records
+        if r.label and (labels := taught.get(r.digest(), set()) - {r.label})
+    ]
+    _warn_of_each(messages, "rows are of a class and of none")
+
+
+def hard_to_read(origins: Sequence[str], rows: int) -> bool:
+    """Warns if the encoder could not read many of the rows well, and says whether it did."""
+    if many := bool(origins) and len(origins) >= HARD_SHARE * rows:
+        warn(
+            f"In {len(origins):,} of {rows:,} rows, much of the text is unknown to the encoder or "
+            f"is cut into single letters; see {origins[0]}. For other languages, teach with "
+            "--encoder multilingual, or move a model to it with `cl-jax migrate`."
+        )
+    return many
 
 
 def _meaning(label: str) -> str | decimal.Decimal:

@@ -1,26 +1,28 @@
 """One version of a model, in memory and ready to answer."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from cl_jax.core.arrays import Array, Params, PyTree, unit
+from cl_jax._util import runtime
+from cl_jax.core.arrays import Array, PyTree, unit
 from cl_jax.data.readers import Record
+from cl_jax.data.templates import TokenRow
 from cl_jax.heads import calibration
 from cl_jax.heads.familiarity import Familiarity
+from cl_jax.heads.gates import Gates
 from cl_jax.heads.whitening import Geometry
 from cl_jax.learner.encoder import LoadedEncoder, capacities
-from cl_jax.learner.results import Answer, Scored
+from cl_jax.learner.judging import Judge
 from cl_jax.learner.snapshot import Snapshot
 from cl_jax.method import Method, Prototypes, State
 from cl_jax.training.scoring import Scoring, scorer_of
 
-# Every row is scored in a batch of this size, so that its last bits ignore the other rows.
-_SCORED_AT_ONCE = 32
+_SCORED_AT_ONCE, _SCORED_ON_ACCELERATOR = 16, 1024
+_RULED_OUT = 1e3
 
 
 class Classes(NamedTuple):
@@ -30,6 +32,7 @@ class Classes(NamedTuple):
       prototypes, extra: the arguments of `Method.scores`.
       columns: which of its scores belong to the classes, in order of their names.
       curve: `Calibration.curve`.
+      gates: None if the model has no rows of no class.
     """
 
     prototypes: Prototypes
@@ -37,13 +40,21 @@ class Classes(NamedTuple):
     columns: Array
     familiarity: Familiarity
     curve: Array
+    gates: Gates | None
 
 
-def chances(method: Method, classes: Classes, features: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The method's scores and the calibrated chances, both `[n, classes]`. It is pure."""
+def chances(
+    method: Method, classes: Classes, features: jax.Array, gaps: jax.Array, fits: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """`Judge.score`, as a pure function."""
     with jax.default_matmul_precision("highest"):
         scores = method.scores(classes.prototypes, classes.extra, features)[:, classes.columns]
-        return scores, calibration.chances(classes.curve, scores, classes.familiarity(features))
+        scores, gated = jax.numpy.where(fits, scores, scores - _RULED_OUT), None
+        if (gates := classes.gates) is not None:
+            best = scores.argmax(axis=1)
+            gated = gates.active[best], gates.margins(features, gaps, best)
+        found = calibration.chances(classes.curve, scores, classes.familiarity(features), gated)
+        return scores, found * fits
 
 
 def has_own_rule(method: Method) -> bool:
@@ -59,25 +70,11 @@ def geometry_of(method: Method, state: State) -> Geometry:
     return Geometry(None, None, unit(centres), np.ones(len(centres), np.float32))
 
 
-@dataclasses.dataclass(frozen=True)
-class Predictor:
-    """It needs no folder, and nothing changes it.
+class Predictor(Judge):
+    """It needs no folder. Hold the encoder's lock while you make one."""
 
-    Attributes:
-      labels: the classes, in order of name.
-      params: the encoder's weights, on the devices.
-    """
-
-    labels: tuple[str, ...]
-    threshold: float
-    encoder: LoadedEncoder
-    params: Params
-    classes: Classes
-    scoring: Scoring
-
-    @classmethod
-    def of(cls, snapshot: Snapshot, encoder: LoadedEncoder) -> Self:
-        header, method, trainer = snapshot.header, encoder.method, encoder.trainer
+    def __init__(self, snapshot: Snapshot, encoder: LoadedEncoder) -> None:
+        header, method, devices = snapshot.header, encoder.method, encoder.trainer.devices
         state = encoder.state(snapshot.state, capacities(len(header.labels), len(snapshot.taught)))
         ids, (prototypes, extra) = header.ids(), scorer_of(state)
         columns = np.array(list(ids.values()), np.int32)
@@ -85,54 +82,44 @@ class Predictor:
         if isinstance(extra, Geometry) and not has_own_rule(method):
             # The same scores, but laid out by name, so that rounding ignores the classes' ids.
             extra, columns = familiarity.geometry, np.arange(len(ids), dtype=np.int32)
-        classes = Classes(prototypes, extra, columns, familiarity, header.calibration.curve)
-        return cls(
+        classes = Classes(
+            prototypes, extra, columns, familiarity, header.calibration.curve, snapshot.gates
+        )
+        self.header, self.encoder, self.classes = header, encoder, devices.replicate(classes)
+        self.labels, self.threshold, self.joins = (
             tuple(ids),
             header.calibration.threshold,
-            encoder,
-            trainer.encoder.params(state),
-            trainer.devices.replicate(classes),
-            Scoring(functools.partial(chances, method), trainer.devices, _SCORED_AT_ONCE),
+            header.joins,
         )
+        self.pairs, self.template, self.most_tokens = (
+            header.kind == "relation",
+            encoder.template,
+            encoder.most_tokens,
+        )
+        self.reader, self.knows_none = encoder.reader(state), snapshot.gates is not None
+        self.width, accelerated = self.reader.model.width, self.reader.model.plan.accelerated
+        size = _SCORED_ON_ACCELERATOR if accelerated else _SCORED_AT_ONCE
+        self._scoring = Scoring(functools.partial(chances, method), devices, size)
 
     @functools.cached_property
     def geometry(self) -> Geometry:
         """The space in which rows are compared, on the host."""
         return jax.device_get(self.classes.familiarity.geometry)
 
+    def encode(self, rows: Sequence[TokenRow]) -> np.ndarray:
+        runtime.require_unforked()
+        return self.reader.features(self.encoder.padded(rows))
+
+    def score(
+        self, features: np.ndarray, gaps: np.ndarray, fits: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self._scoring((self.classes,), features, gaps, fits)
+
     def features(self, records: Sequence[Record]) -> np.ndarray:
-        """`[n, width]`."""
-        inference = self.encoder.trainer.encoder.inference
-        if not records:
-            return np.zeros((0, inference.model.width), np.float32)
-        return inference.features(self.params, self.encoder.rows(records))
+        """`[n, width]`, for one record or more."""
+        return self.encode(self.encoder.tokens(records))
 
-    def reads_like(self, other: "Predictor") -> bool:
-        """Whether both give any row the same feature."""
-        return self is other or (self.encoder is other.encoder and not self.encoder.trains)
-
-    def answers(
-        self,
-        records: Sequence[Record],
-        threshold: float | None = None,
-        top_k: int | None = None,
-        features: np.ndarray | None = None,
-    ) -> list[Answer]:
-        """Pass the records' `features` if they are known already."""
-        features = self.features(records) if features is None else features
-        scores, likelihoods = self.scoring((self.classes,), features)
-        ranked = (
-            np.argsort(-scores, axis=1, kind="stable")[:, :top_k]
-            if top_k
-            else scores.argmax(axis=1)[:, None]
-        )
-        shown = np.take_along_axis(likelihoods, ranked, 1).astype(float).round(calibration.DIGITS)
-        threshold = self.threshold if threshold is None else threshold
-        answers = []
-        for record, best, own in zip(records, ranked.tolist(), shown.tolist(), strict=True):
-            top = [Scored(label=self.labels[c], score=s) for c, s in zip(best, own, strict=True)]
-            answer = Answer(label=None if own[0] < threshold else top[0]["label"], score=own[0])
-            if top_k:
-                answer["top"] = top
-            answers.append(answer if record.id is None else Answer({"id": record.id, **answer}))
-        return answers
+    def warm_up(self) -> None:
+        self.reader.warm_up()
+        features, fits = np.zeros((1, self.width), np.float32), np.ones((1, len(self.labels)), bool)
+        self.score(features, features[:, 0], fits)

@@ -13,6 +13,7 @@ class Read(TypedDict):
     columns: dict[str, str]
     rows: int
     classes: int
+    documents: NotRequired[int]
 
 
 class Outcome(TypedDict):
@@ -62,6 +63,40 @@ class Advice(TypedDict):
     score: float
 
 
+class Entity(TypedDict):
+    """`start` and `end` count the document's characters from 0, with the end excluded."""
+
+    text: str
+    start: int
+    end: int
+    type: str | None
+
+
+class Triple(TypedDict):
+    head: Entity
+    relation: str
+    tail: Entity
+    score: float
+
+
+class Extraction(TypedDict):
+    id: NotRequired[str]
+    triples: list[Triple]
+
+
+class Exported(TypedDict):
+    """An export's check on made-up rows: the share with the model's best label, in percent, the
+    largest difference of a score, and the lowest cosine between the two's features."""
+
+    version: int
+    int8: bool
+    bytes: int
+    rows: int
+    agreement: float
+    score_difference: float
+    cosine: float
+
+
 class ClassEvaluation(TypedDict):
     rows: int
     correct: int
@@ -74,7 +109,11 @@ class ClassEvaluation(TypedDict):
 
 
 class Evaluation(TypedDict):
-    """`not_checked` lists the taught classes that no row had."""
+    """`not_checked` lists the taught classes that no row had.
+
+    With a none label or annotated documents it has `precision`, `recall` and `f1`, in which a row
+    of none that is refused does not count. With SemEval's labels it has that task's official score.
+    """
 
     accuracy: float | None
     rows: int
@@ -86,6 +125,10 @@ class Evaluation(TypedDict):
     macro_f1: float
     classes: dict[str, ClassEvaluation]
     not_checked: list[str]
+    precision: NotRequired[float]
+    recall: NotRequired[float]
+    f1: NotRequired[float]
+    semeval_f1: NotRequired[float]
 
 
 class Change(TypedDict):
@@ -133,6 +176,12 @@ class Difference(Change):
     classes: dict[str, ClassChange]
     not_checked: list[str]
     flipped: list[Flip]
+    precision_before: NotRequired[float]
+    precision_after: NotRequired[float]
+    recall_before: NotRequired[float]
+    recall_after: NotRequired[float]
+    f1_before: NotRequired[float]
+    f1_after: NotRequired[float]
 
 
 class VersionInfo(TypedDict):
@@ -147,8 +196,16 @@ class VersionInfo(TypedDict):
     bytes: int
 
 
+class NoneInfo(TypedDict):
+    """The labels that stand for none, the rows of none, and their expected share of traffic."""
+
+    labels: list[str]
+    rows: int
+    share: float
+
+
 class Info(TypedDict):
-    """`classes` has each class's count of rows."""
+    """`classes` has each class's count of rows, and `joins` each relation's entity types."""
 
     format: int
     version: int
@@ -157,6 +214,8 @@ class Info(TypedDict):
     method: dict[str, Any]
     calibration: dict[str, float]
     keeps_rows: bool
+    none: NoneInfo
+    joins: dict[str, dict[str, list[str]]]
     rows: int
     classes: dict[str, int]
     versions: list[VersionInfo]

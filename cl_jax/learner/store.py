@@ -60,6 +60,7 @@ class Index(pydantic.BaseModel):
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._known: tuple[object, Index] = None, Index()
 
     def index(self) -> Index:
         """Empty if the folder holds no model yet."""
@@ -79,7 +80,7 @@ class Store:
 
     def find(self, number: int | None = None) -> Version:
         """A version's entry; by default the current one's."""
-        index = self.index()
+        index = self._unchanged_index()
         if index.current is None:
             raise UserError(f"There is no model at {self.folder}. `cl-jax learn` creates one.")
         wanted = index.current if number is None else number
@@ -189,6 +190,17 @@ class Store:
                 seen |= own.keys()
         return sizes
 
+    def _unchanged_index(self) -> Index:
+        """It is read again only if its file is another. Do not edit it."""
+        try:
+            own = os.stat(self.folder / _INDEX)
+        except OSError:
+            return self.index()
+        stamp, known = (own.st_ino, own.st_size, own.st_mtime_ns, own.st_ctime_ns), self._known
+        if known[0] != stamp:
+            self._known = known = stamp, self.index()
+        return known[1]
+
     def _path(self, version: Version) -> Path:
         suffix = "safetensors" if version.format == 1 else "json"
         return self.folder / _VERSIONS / f"{version.number}.{suffix}"
@@ -203,6 +215,7 @@ class Store:
 
     def _commit(self, index: Index) -> None:
         atomic.write(self.folder / _INDEX, (index.model_dump_json(indent=1) + "\n").encode())
+        self._known = None, index
 
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:

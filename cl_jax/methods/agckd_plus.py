@@ -1,7 +1,8 @@
 """Gradient correction under `analytic`'s head: the most accurate method here for relations."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -31,6 +32,7 @@ from cl_jax.models.protocol import Model
 # Of a large new class, so many rows serve to aim at and to measure drift.
 _ROWS_A_CLASS = 20
 _RIDGE = 0.1
+_MANY_CLASSES, _NARROW = 64, 768
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +46,8 @@ class AgckdPlus(Analytic):
       scale: the factor on the cosines in the loss.
       correction: whether updates are projected away from the stored rows' inputs.
       drift: whether old classes' means and names are moved with the encoder.
+      boost: how many times faster a task of 64 classes or more is learnt. The factor falls with the
+        square of fewer classes, to one, since fast learning of a few harms all the others.
     """
 
     learning_rate: PositiveFloat = 5e-5
@@ -54,6 +58,13 @@ class AgckdPlus(Analytic):
     scale: PositiveFloat = 10.0
     correction: bool = True
     drift: bool = True
+    boost: PositiveFloat = 1.0
+    # Chosen on Banking77's training rows.
+    defaults_for_texts: ClassVar[Mapping[str, object]] = {
+        "batch_size": 24,
+        "boost": 10.0,
+        "first_epochs": 5,
+    }
 
     def prompt(self) -> Prompt:
         return Prompt("{sentence} [SEP] {head} [MASK] {tail} .", token_types=True)
@@ -91,8 +102,14 @@ class AgckdPlus(Analytic):
             batch_size=self.batch_size,
             decay=True,
             start=start,
+            rate=self._rate(model, len(task.names)),
         )
         return [dataclasses.replace(phase, finish=drift.follow) if self.drift else phase]
+
+    def _rate(self, model: Model, classes: int) -> float:
+        """A feature that is wider than MiniLM's gets less of the boost, in proportion."""
+        share = min(classes / _MANY_CLASSES, 1) ** 2 * min(_NARROW / model.width, 1)
+        return max(self.boost * share, 1.0)
 
     def loss(self, features: jax.Array, labels: jax.Array, to: Prototypes, _: object) -> jax.Array:
         return losses.cross_entropy(self.scale * to.scores(features), labels)

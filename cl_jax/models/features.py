@@ -14,6 +14,7 @@ class Tap(NamedTuple):
     """A part of a feature: the output of a layer, from 1, at a place, scaled to a length.
 
     A marker is the token before its entity. With a length of None the output keeps its own.
+    At the last layer, a text's `mean` is the encoder's own embedding, however it is pooled.
     """
 
     place: Place

@@ -3,50 +3,70 @@
 import contextlib
 import json
 import os
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import huggingface_hub
 import numpy as np
 import safetensors
+import tokenizers
 
-from cl_jax._util import provenance
+from cl_jax._util import progress, provenance
 from cl_jax._util.errors import UserError
-from cl_jax.data.prompts import Tokenizer
+from cl_jax.data.tokenizer import Tokenizer
 from cl_jax.models import architectures
 from cl_jax.models.architectures.base import Architecture, Read
 
-_TOKENIZER_FILES = ["tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "vocab.txt"]
-_WEIGHT_FILES = ["model*.safetensors"]
+_VOCABULARIES = "tokenizer.json", "vocab.txt", "vocab.json"
+_TOKENIZER_FILES = (
+    "tokenizer*.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.txt",
+    "vocab.json",
+    "merges.txt",
+)
+_MODULE_FILES = "modules.json", "*sentence*.json", "[0-9]*/config.json"
+_WEIGHTS, _SHARDS = "model.safetensors", "model-[0-9]*-of-[0-9]*.safetensors"
+_Json = TypeVar("_Json", list[Any], dict[str, Any])
 
 
-def locate(name: str, weights: bool = True, revision: str | None = None) -> Path:
-    """The folder of a model, downloading it if `name` is a hub name.
+def locate(
+    name: str, weights: bool = True, revision: str | None = None, files: Iterable[str] = ()
+) -> Path:
+    """The folder of a model, downloading what the cache lacks if `name` is a hub name.
 
-    A download of weights is preceded by a check of the architecture. A `revision` that is in the
-    cache needs no network.
+    A download of weights is preceded by a check of the architecture. No network is needed if the
+    cache has all of `files` at `revision`.
     """
     if (folder := Path(os.path.expanduser(name))).is_dir():
         return folder
-    cached = revision and huggingface_hub.try_to_load_from_cache(
-        name, "model.safetensors", revision=revision
-    )
-    if cached and isinstance(cached, str):
-        return Path(cached).parent
-
     with _fetching(name):
-        config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision)
-        folder = Path(config).parent
-        commit = folder.name  # Every file comes from this commit, even if the branch moves.
-        huggingface_hub.snapshot_download(name, revision=commit, allow_patterns=_TOKENIZER_FILES)
+        cached = revision and huggingface_hub.try_to_load_from_cache(
+            name, "config.json", revision=revision
+        )
+        if cached and isinstance(cached, str) and (files := list(files)):
+            folder = Path(cached).parent
+            if all((folder / file).exists() for file in files):
+                return folder
+        folder = Path(
+            huggingface_hub.hf_hub_download(name, "config.json", revision=revision)
+        ).parent
+
+    def fetch(*patterns: str) -> None:
+        with _fetching(name):  # Every file comes from one commit, even if the branch moves.
+            huggingface_hub.snapshot_download(
+                name,
+                revision=folder.name,
+                allow_patterns=list(patterns),
+                tqdm_class=progress.download_bar(name),
+            )
+
+    fetch(*_TOKENIZER_FILES, *_MODULE_FILES)
     if weights:
         load_architecture(folder, name)
-        if not any(folder.glob(_WEIGHT_FILES[0])):
-            print(f"Downloading {name} ...", file=sys.stderr)
-        with _fetching(name):
-            huggingface_hub.snapshot_download(name, revision=commit, allow_patterns=_WEIGHT_FILES)
+        fetch(_WEIGHTS, _SHARDS, f"[0-9]*/{_WEIGHTS}", *files)
     return folder
 
 
@@ -55,46 +75,87 @@ def _fetching(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The hub's errors and its HTTP client's share no base class.
+        cause = str(error).strip().partition("\n")[0]
+        if getattr(getattr(error, "response", None), "status_code", None) in (401, 403):
+            cause = (
+                "it refused. Check the name; if the model is private or gated, log in with "
+                "`hf auth login`, and accept its terms."
+            )
         raise UserError(
             f"The encoder {name!r} is not a folder, and could not be fetched from the "
-            f"Hugging Face hub: {str(error).strip().splitlines()[0]}"
+            f"Hugging Face hub: {cause}"
         ) from error
 
 
-def hashes(folder: Path, weights: bool = True) -> dict[str, str]:
-    """The SHA-256 of each file of a model's folder that a run reads."""
-    patterns = ["config.json", *_TOKENIZER_FILES, *(_WEIGHT_FILES if weights else [])]
-    return {p.name: provenance.sha256(p) for glob in patterns for p in sorted(folder.glob(glob))}
+def weight_files(folder: Path) -> list[str]:
+    """One file or its shards, and never a stray copy such as `model_old.safetensors`."""
+    return [_WEIGHTS] if (folder / _WEIGHTS).exists() else _matching(folder, _SHARDS) or [_WEIGHTS]
 
 
-def load_tokenizer(folder: Path) -> Tokenizer:
+def files(folder: Path, weights: bool = True) -> list[str]:
+    """Those of a model's folder that any use of it reads."""
+    own = _matching(folder, "config.json", *_TOKENIZER_FILES)
+    return own + _matching(folder, *weight_files(folder)) * weights
+
+
+def hashes(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """The SHA-256 of each of these files that the folder has."""
+    return {name: provenance.sha256(folder / name) for name in names if (folder / name).exists()}
+
+
+def _matching(folder: Path, *patterns: str) -> list[str]:
+    return [path.name for pattern in patterns for path in sorted(folder.glob(pattern))]
+
+
+def load_tokenizer(folder: Path, lower_case: bool = False) -> Tokenizer:
     import transformers  # Late: the import takes a second.
 
-    if not any((folder / name).exists() for name in ("tokenizer.json", "vocab.txt")):
-        raise UserError(f"{folder} has neither tokenizer.json nor vocab.txt.")
-    files = (folder / name for name in ("tokenizer_config.json", "config.json"))
-    configs = [_read_json(path) for path in files if path.exists()]
-    kinds = [config.get("tokenizer_class") for config in configs]
-    # AutoTokenizer imports PyTorch if it is installed, which takes seconds more.
-    is_bert = (folder / "vocab.txt").exists() and set(kinds) <= {None, "BertTokenizer"}
-    loader = transformers.BertTokenizer if is_bert else transformers.AutoTokenizer
-    library = loader.from_pretrained(folder)
+    paths = (folder / name for name in ("tokenizer_config.json", "config.json"))
+    own, config = (read_json(path, dict) if path.exists() else {} for path in paths)
     # A model that is trained from scratch borrows any tokenizer, with or without an architecture.
-    kind = str(configs[-1].get("model_type") if configs else None)
-    architecture = architectures.PACKAGED.get(kind, architectures.Bert)
-    return Tokenizer(library, architecture.special_tokens(library))
-
-
-def _read_json(path: Path) -> dict[str, Any]:
+    architecture = architectures.PACKAGED.get(str(config.get("model_type")))
+    kind = own.get("tokenizer_class") or config.get("tokenizer_class")
+    if not kind:
+        kind = (
+            "AutoTokenizer"
+            if config and not architecture
+            else (architecture or Architecture).tokenizer
+        )
+    refusal = f"The tokenizer of {folder}, a {kind}, cannot be used"
+    if not _matching(folder, *_VOCABULARIES):
+        raise UserError(f"{refusal}: the folder has none of {', '.join(_VOCABULARIES)}.")
     try:
-        return dict(json.loads(path.read_text(encoding="utf-8")))
+        # AutoTokenizer imports PyTorch if it is installed, which takes seconds more.
+        loader = getattr(
+            transformers,
+            kind.removesuffix("Fast").replace("PreTrainedTokenizer", "TokenizersBackend"),
+        )
+        if kind != "AutoTokenizer" and not issubclass(loader, transformers.TokenizersBackend):
+            raise TypeError("it does not run on the tokenizers library")
+        library = loader.from_pretrained(folder)
+        special = (architecture or architectures.Bert).special_tokens(library)
+    except Exception as error:  # The library raises bare `Exception`s too.
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise UserError(f"{refusal}: {cause}. Choose another encoder.") from error
+    if None in special[:2]:
+        raise UserError(f"{refusal}: it has no token to start or to end a row with.")
+    backend = library.backend_tokenizer
+    if lower_case:
+        steps = [tokenizers.normalizers.Lowercase(), *filter(None, [backend.normalizer])]
+        backend.normalizer = tokenizers.normalizers.Sequence(steps)
+    return Tokenizer(backend, special)
+
+
+def read_json(path: Path, kind: type[_Json]) -> _Json:
+    try:
+        return kind(json.loads(path.read_text(encoding="utf-8")))
     except (OSError, ValueError, TypeError) as error:
         raise UserError(f"{path} cannot be read: {error}") from error
 
 
 def load_architecture(folder: Path, name: str | None = None) -> Architecture:
     """From `config.json`. `name` is what a message calls the model."""
-    config, shown = _read_json(folder / "config.json"), name or folder
+    config, shown = read_json(folder / "config.json", dict), name or folder
     if (kind := config.get("model_type")) not in architectures.PACKAGED:
         known = ", ".join(map(repr, architectures.PACKAGED))
         raise UserError(f"{shown} is a {kind!r} model. The supported architectures are: {known}.")
@@ -106,17 +167,19 @@ def load_architecture(folder: Path, name: str | None = None) -> Architecture:
         raise UserError(f"{shown} has {error}.") from error
 
 
-def open_weights(folder: Path, architecture: Architecture) -> Read:
+def open_weights(
+    folder: Path, names: Sequence[str], tensor_name: Callable[[str], str] = str
+) -> Read:
     sources = {}
-    for path in sorted(folder.glob(_WEIGHT_FILES[0])):
+    for path in (folder / name for name in names):
+        if not path.exists():
+            raise UserError(f"{folder} has no {path.name}.")
         try:
             file = safetensors.safe_open(path, "numpy")
         except safetensors.SafetensorError as error:
             raise UserError(f"{path} is damaged: {error}") from error
         for stored in file.keys():  # noqa: SIM118 (not a dict)
-            sources[architecture.tensor_name(stored)] = file, stored
-    if not sources:
-        raise UserError(f"{folder} has no model.safetensors.")
+            sources[tensor_name(stored)] = file, stored
 
     def read(name: str) -> np.ndarray:
         if name not in sources:

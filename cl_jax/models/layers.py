@@ -14,6 +14,7 @@ def attend(
     visible: jax.Array,
     heads: int,
     dropout: nn.Dropout,
+    bias: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     """Multi-head attention of `[B, Q, D]` queries over `[B, K, D]` keys and values.
 
@@ -25,6 +26,7 @@ def attend(
 
     scaled = split(query) * (query.shape[-1] // heads) ** -0.5
     logits = jnp.einsum("bhqd,bhkd->bhqk", scaled, split(key), preferred_element_type=jnp.float32)
+    logits = logits if bias is None else logits + bias
     weights = jax.nn.softmax(jnp.where(visible[:, None], logits, -1e30))
     mixed = dropout(weights).astype(value.dtype) @ split(value)
     return mixed.swapaxes(1, 2).reshape(query.shape), weights
@@ -45,7 +47,7 @@ def _product_backward(
 _product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_backward)
 
 
-def dense(width: int, dtype: DTypeLike, name: str) -> nn.Dense:
+def dense(width: int, dtype: DTypeLike, name: str, bias: bool = True) -> nn.Dense:
     """`nn.Dense`, with its kernel's gradient computed in the kernel's own layout.
 
     Autodiff computes that gradient's transpose, which costs a CPU a slow copy in every layer.
@@ -54,9 +56,14 @@ def dense(width: int, dtype: DTypeLike, name: str) -> nn.Dense:
     def product(x: jax.Array, kernel: jax.Array, *_: object, **__: object) -> jax.Array:
         return _product(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], width)
 
-    return nn.Dense(width, dtype=dtype, dot_general=product, name=name)
+    return nn.Dense(width, bias, dtype, dot_general=product, name=name)
 
 
+def normalize(name: str, epsilon: float, x: jax.Array, bias: bool = True) -> jax.Array:
+    return nn.LayerNorm(epsilon, dtype=jnp.float32, use_bias=bias, name=name)(x)
+
+
+@jax.jit  # An export knows it by its name.
 def gelu(x: jax.Array) -> jax.Array:
     """The same function as `jax.nn.gelu(approximate=False)`, whose erfc is slower on a CPU."""
     return 0.5 * x * (1 + jax.lax.erf(x * 2**-0.5))

@@ -1,18 +1,21 @@
 """The data that a config names, loaded and tokenized."""
 
+import contextlib
 import dataclasses
 import functools
 from pathlib import Path
 
 import numpy as np
 
-from cl_jax._util.errors import UserError
+from cl_jax._util.errors import UserError, warn
 from cl_jax.configs import READING_KEYS, Settings
 from cl_jax.core.rows import Rows
 from cl_jax.data import prompts, readers
 from cl_jax.data.benchmarks import demo, fewrel, files, newsgroups, tacred
 from cl_jax.data.example import Benchmark, Example
+from cl_jax.data.templates import Template
 from cl_jax.models import hub
+from cl_jax.models.recipe import Recipe
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,14 +23,14 @@ class Corpus:
     """A benchmark as token rows. Each part is tokenized when it is first used.
 
     Attributes:
-      tokenizer: always a pretrained one, so no test row shapes it.
+      template: its tokenizer is always a pretrained one, so no test row shapes it.
     """
 
     benchmark: Benchmark
     encoder_folder: Path
-    tokenizer: prompts.Tokenizer
+    template: Template
     max_length: int
-    prompt: prompts.Prompt
+    recipe: Recipe
 
     @property
     def pairs(self) -> bool:
@@ -35,24 +38,22 @@ class Corpus:
 
     @functools.cached_property
     def train(self) -> Rows:
-        return prompts.tokenize(self.benchmark.train, self.tokenizer, self.max_length, self.prompt)
+        return prompts.tokenize(self.benchmark.train, self.template, self.max_length)
 
     @functools.cached_property
     def test(self) -> Rows:
-        return prompts.tokenize(self.benchmark.test, self.tokenizer, self.max_length, self.prompt)
+        return prompts.tokenize(self.benchmark.test, self.template, self.max_length)
 
     @functools.cached_property
     def names(self) -> Rows:
         """Each class's name, as a row."""
         names = dict(enumerate(self.benchmark.names))
-        return prompts.tokenize_names(
-            names, self.pairs, self.tokenizer, self.max_length, self.prompt
-        )
+        return prompts.tokenize_names(names, self.pairs, self.template, self.max_length)
 
     def unlabelled(self, path: str) -> Rows:
         records = readers.unlabelled(path, self.pairs)
         examples = [Example(r.text, 0, r.entities, origin=r.origin) for r in records]
-        return prompts.tokenize(examples, self.tokenizer, self.max_length, self.prompt)
+        return prompts.tokenize(examples, self.template, self.max_length)
 
     @functools.cached_property
     def candidates(self) -> np.ndarray | None:
@@ -68,9 +69,28 @@ def load_corpus(settings: Settings) -> Corpus:
     if settings.data.holdout and settings.data.name != "files":  # They hold out before shots.
         benchmark = benchmark.held_out(settings.data.holdout)
     folder = hub.locate(encoder.name, weights=settings.model is None)
-    return Corpus(
-        benchmark, folder, hub.load_tokenizer(folder), encoder.max_length, settings.prompt()
+    pairs = benchmark.train[0].entities is not None
+    if pairs and (encoder.modules or encoder.prefix):
+        raise UserError("encoder.modules and encoder.prefix are for plain texts.")
+    recipe = Recipe() if pairs or settings.model else _recipe(folder, encoder.modules)
+    if encoder.prefix is not None:
+        recipe = dataclasses.replace(recipe, prefix=encoder.prefix)
+    prompt = dataclasses.replace(settings.prompt(), prefix=recipe.prefix)
+    template = Template(prompt, hub.load_tokenizer(folder, recipe.lower_case))
+    return Corpus(benchmark, folder, template, encoder.max_length, recipe)
+
+
+def _recipe(folder: Path, followed: bool) -> Recipe:
+    if followed:
+        return Recipe.of(folder)
+    with contextlib.suppress(UserError):
+        if (own := Recipe.of(folder)).pooling == ("mean",) and not (own.files() or own.prefix):
+            return Recipe()
+    warn(
+        "The encoder has a pooling, modules or a prompt of its own, but a text's feature is the "
+        "mean of its tokens. Set encoder.modules=True to follow the encoder."
     )
+    return Recipe()
 
 
 def _load_benchmark(settings: Settings) -> Benchmark:

@@ -60,7 +60,7 @@ def _model(settings: Settings, corpus: Corpus) -> Model:
         if settings.dropout is not None:
             options |= {key: settings.dropout for key in options if key.endswith("dropout")}
         return TransformerClassifier(
-            TransformerConfig(len(corpus.tokenizer), max_length, dtype=dtype, **options)
+            TransformerConfig(len(corpus.template.tokenizer), max_length, dtype=dtype, **options)
         )
     window = min(settings.encoder.window or max_length, max_length)
     if window < max_length and corpus.pairs:
@@ -72,6 +72,8 @@ def _model(settings: Settings, corpus: Corpus) -> Model:
         dropout=settings.dropout or 0.0,
         dtype=dtype,
         longest=int(corpus.train.lengths.max()),
+        recipe=corpus.recipe,
+        lead=corpus.template.lead,
     )
     if model.window < window:
         key = "window" if settings.encoder.window else "max_length"

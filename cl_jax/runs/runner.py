@@ -105,7 +105,8 @@ def _started(experiment: Experiment, waiting: list[int]) -> Results:
     """The header of `results.json`. Meanwhile, weights load and programs compile."""
     settings, corpus, trainer = experiment.settings, experiment.corpus, experiment.trainer
     with ThreadPoolExecutor(1) as pool:
-        hashes = pool.submit(hub.hashes, corpus.encoder_folder, settings.model is None)
+        files = hub.files(corpus.encoder_folder, settings.model is None) + corpus.recipe.files()
+        hashes = pool.submit(hub.hashes, corpus.encoder_folder, files)
         if waiting:
             trainer.prepare(experiment.stream(waiting[0]).task(0))
             _ = experiment.test

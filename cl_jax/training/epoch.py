@@ -113,6 +113,7 @@ class Epoch:
                 self.places[filled],
             )  # pmap must split something.
         left = 1 - (self.number + start / len(order)) / phase.epochs if phase.decay else 1
+        left *= phase.rate
         step = Step(
             places.astype(np.int32),
             self.rows.labels[filled],

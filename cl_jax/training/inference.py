@@ -10,6 +10,7 @@ import numpy as np
 from cl_jax._util import compiler, progress
 from cl_jax.core.arrays import Params, PyTree
 from cl_jax.core.rows import Batch, Rows
+from cl_jax.data.templates import mean_of_windows
 from cl_jax.models.protocol import Model
 from cl_jax.training.lower_cache import LowerCache, with_states
 from cl_jax.training.sharding import Devices, ahead
@@ -34,16 +35,16 @@ class Inference:
         self.lower: LowerCache | None = None
         # Eigen matches or beats YNNPACK in a wide model's forward pass, and loses elsewhere.
         eigen = compiler.platform() == "cpu" and model.width >= 768
-        self._options = {"xla_cpu_experimental_ynn_fusion_type": ""} if eigen else {}
-        self._features = devices.batch_program("features", self._batch_features, self._options)
-        self._inputs = devices.batch_program("kernel inputs", self._added_inputs, self._options)
+        self.options = {"xla_cpu_experimental_ynn_fusion_type": ""} if eigen else {}
+        self._features = devices.batch_program("features", self._batch_features, self.options)
+        self._inputs = devices.batch_program("kernel inputs", self._added_inputs, self.options)
         self._rows = devices.program("keeping features", _added)
         self._input_shapes: Params | None = None
 
     def reuse_lower_layers(self) -> None:
         """Call this only if the lower layers' weights are the same in every later call."""
         if self.lower is None and (lower := self.model.lower):
-            self.lower = LowerCache(self.model, lower, self.devices, self._options)
+            self.lower = LowerCache(self.model, lower, self.devices, self.options)
 
     def features(self, params: Params, rows: Rows) -> np.ndarray:
         """`[n, width]`, on the host."""
@@ -56,11 +57,7 @@ class Inference:
                 real = placed >= 0
                 found[placed[real]] = np.asarray(output)[real]
                 bar.update(int(real.sum()))
-        if len(pieces) == len(rows):
-            return found
-        lengths = pieces.lengths.astype(np.float64)[:, None]  # So one piece keeps its every bit.
-        means = np.add.reduceat(found * lengths, firsts) / np.add.reduceat(lengths, firsts)
-        return means.astype(np.float32)
+        return mean_of_windows(found, pieces.lengths, firsts)
 
     def add_features(
         self, table: jax.Array, params: Params, rows: Rows, at: np.ndarray

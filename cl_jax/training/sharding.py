@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from cl_jax._util import runtime
 from cl_jax._util.compiler import Arithmetic, Options, Program
 from cl_jax._util.errors import UserError
 from cl_jax.core.arrays import PyTree
@@ -27,6 +28,7 @@ class Devices:
     """
 
     def __init__(self, mode: Mode = "jit", arithmetic: Arithmetic | None = None) -> None:
+        runtime.require_unforked()
         if mode == "pmap" and jax.process_count() > 1:
             raise UserError("The pmap mode runs on one host. Use the default, jit, across hosts.")
         mesh = Mesh(np.array(jax.devices()), (_AXIS,), axis_types=(AxisType.Auto,))

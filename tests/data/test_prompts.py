@@ -4,6 +4,7 @@ from cl_jax._util.errors import UserError
 from cl_jax.data import prompts
 from cl_jax.data.benchmarks import demo
 from cl_jax.data.example import Example
+from cl_jax.data.templates import Prompt, Template
 from cl_jax.models import hub
 
 
@@ -14,8 +15,8 @@ def words(encoder):
     def words(text, entities=None, max_length=32, **options):
         spans = entities and tuple((text.index(e), text.index(e) + len(e)) for e in entities)
         example = Example(text, 0, spans, origin="file, line 3")
-        rows = prompts.tokenize([example], tokenizer, max_length, prompts.Prompt(**options))
-        tokens = tokenizer.library.convert_ids_to_tokens(rows.tokens[0, : rows.lengths[0]].tolist())
+        rows = prompts.tokenize([example], Template(Prompt(**options), tokenizer), max_length)
+        tokens = map(tokenizer.backend.id_to_token, rows.tokens[0, : rows.lengths[0]].tolist())
         return " ".join(tokens), rows
 
     return words
@@ -60,7 +61,7 @@ def test_another_template(words):
     assert (rows.readout[0], rows.type_start[0]) == (7, 6)
     assert rows.entities[0].tolist() == [[2, 3], [4, 5]]
     with pytest.raises(UserError, match=r"needs one {sentence} and one \[MASK]"):
-        prompts.Prompt("{head} {tail} {sentence}")
+        Prompt("{head} {tail} {sentence}")
 
 
 def test_markers_surround_entities_that_touch(words):

@@ -28,7 +28,7 @@ def base(encoder, tmp_path_factory):
 def model(base, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     learner = Learner(shutil.copytree(base._store.folder, tmp_path / "model"))
-    learner._encoder = base._encoder
+    learner._versions.encoders = list(base._versions.encoders)
     return learner
 
 
@@ -64,7 +64,7 @@ def test_the_audit_puts_wrong_labels_first_and_its_file_mends_them(model, name):
 
 def test_without_kept_rows_the_texts_must_be_named(model, encoder):
     plain = Learner("plain", encoder=encoder)
-    plain._encoder = model._encoder
+    plain._versions.encoders = list(model._versions.encoders)
     plain.learn(TAUGHT)
     for act in (
         plain.audit,

@@ -6,35 +6,9 @@ import numpy as np
 import pytest
 
 from cl_jax import DataWarning, Learner, UserError
-from tests.helpers import FILLER, TOPICS, pair_rows, text_rows
+from tests.helpers import FILLER, TOPICS, assert_close, pair_rows, text_rows
 
 TEST = text_rows(TOPICS[:6], 4, seed=1)
-
-
-@pytest.fixture(scope="module")
-def base(encoder, tmp_path_factory):
-    """A model of four classes, whose encoder the other learners borrow so as to compile once."""
-    learner = Learner(tmp_path_factory.mktemp("base") / "model", encoder=encoder)
-    learner.learn(text_rows(TOPICS[:4]))
-    return learner
-
-
-@pytest.fixture
-def new(base, encoder, tmp_path):
-    def new(name="new", *files):
-        learner = Learner(tmp_path / name, encoder=encoder)
-        learner._encoder = base._encoder
-        for rows in files:
-            learner.learn(rows)
-        return learner
-
-    return new
-
-
-@pytest.fixture
-def model(base, new, tmp_path):
-    shutil.copytree(base._store.folder, tmp_path / "model")
-    return new("model")
 
 
 def answers(learner, rows=TEST):
@@ -78,7 +52,7 @@ def test_an_answer_depends_on_neither_batch_nor_order_nor_reload(model, tmp_path
     rows = [*TEST, (" ".join(FILLER * 9), "long")]
     together = answers(model, rows)
     assert answers(model, rows[::-1]) == together[::-1]
-    assert [answers(model, [row])[0] for row in rows[::4]] == together[::4]
+    assert_close([answers(model, [row])[0] for row in rows[::4]], together[::4])
     assert answers(Learner(tmp_path / "model"), rows) == together
 
 

@@ -115,7 +115,7 @@ def test_current_weight_names_and_bfloat16_files_load(encoder, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "roberta"}, "is a 'roberta' model"),
+        ({"model_type": "t5"}, "is a 't5' model"),
         ({"hidden_act": "relu"}, "hidden_act='relu'"),
         ({"num_hidden_layers": 4}, "lack encoder.layer.3"),
     ],

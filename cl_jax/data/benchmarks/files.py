@@ -86,7 +86,7 @@ def load(
 def _read(path: str, options: ReadOptions) -> list[Record]:
     if not (records := list(readers.read(path, options, labelled=True))):
         raise UserError(f"There are no rows in {path}.")
-    return records
+    return [record for record in records if record.label]  # A document's unrelated pairs have none.
 
 
 def _hash(records: Sequence[Record]) -> str:

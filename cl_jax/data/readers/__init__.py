@@ -2,6 +2,15 @@
 
 from cl_jax.data.readers.columns import ReadOptions
 from cl_jax.data.readers.records import Record
-from cl_jax.data.readers.sources import Reading, Source, describe, read, unlabelled
+from cl_jax.data.readers.sources import Reading, Source, describe, read, read_documents, unlabelled
 
-__all__ = ["ReadOptions", "Reading", "Record", "Source", "describe", "read", "unlabelled"]
+__all__ = [
+    "ReadOptions",
+    "Reading",
+    "Record",
+    "Source",
+    "describe",
+    "read",
+    "read_documents",
+    "unlabelled",
+]

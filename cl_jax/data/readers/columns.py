@@ -42,7 +42,7 @@ _PREFIXES = {"head": ("head", "h", "e1", "subj"), "tail": ("tail", "t", "e2", "o
 _NAMES |= {
     f"{entity}_{part}": (" ".join(prefix + part.replace("_", "") for prefix in prefixes),)
     for entity, prefixes in _PREFIXES.items()
-    for part in ("start", "end", "token_start", "token_end")
+    for part in ("start", "end", "token_start", "token_end", "type")
 }
 
 

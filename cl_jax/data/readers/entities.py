@@ -41,12 +41,21 @@ def locate(
     """
     plain, spans = _from_marks(text)
     if not spans:
-        given = [any(role.startswith(entity) for role in cells) for entity in ("head", "tail")]
+        roles = [role for role in cells if not role.endswith("type")]
+        given = [any(role.startswith(entity) for role in roles) for entity in ("head", "tail")]
         if not all(given):  # An e-mail's "subject" column alone does not make it a pair.
             return text, None
         spans = [_from_cells(e, text, tokens, cells, inclusive) for e in ("head", "tail")]
     head, tail = (_trimmed(e, plain, span) for e, span in zip(("head", "tail"), spans, strict=True))
     return plain, (head, tail)
+
+
+def place(text: str, tokens: list[Span] | None, ends: Any, name: object) -> Span:
+    """The characters of a document's entity, from its ends or else from its name."""
+    if ends == [None, None]:
+        return _find("entity", str(name or ""), text)
+    span = _span("entity", ends, text, tokens)
+    return _trimmed("entity", text, _agreed("entity", span, name, text))
 
 
 def _from_marks(text: str) -> tuple[str, list[Span]]:

@@ -5,7 +5,7 @@ Each function gives None for another tool's row.
 
 from typing import Any
 
-from cl_jax.data.readers import columns
+from cl_jax.data.readers import annotated, columns
 from cl_jax.data.readers.columns import ReadOptions
 from cl_jax.data.readers.rows import Fields, Format, Row, Skipped, Unreadable
 
@@ -17,6 +17,12 @@ def row(origin: str, value: Any, options: ReadOptions, labelled: bool) -> list[F
     """A tool's row with its text and label as plain fields. Any other row stays as it is."""
     if is_spacy(value):
         value = {"text": value[0]} | value[1]
+    if (
+        isinstance(value, dict)
+        and not _DOCUMENT_MARKS.isdisjoint(value)
+        and (document := annotated.row(origin, value, options))
+    ):
+        return document
     if isinstance(value, dict) and not _MARKS.isdisjoint(value):
         for name, reader in _TOOLS.items():
             if found := reader(value, options):
@@ -109,4 +115,5 @@ def _dicts(values: Any) -> list[dict[str, Any]]:
 
 
 _TOOLS = {"Label Studio": _label_studio, "Prodigy": _prodigy, "spaCy": _spacy, "doccano": _doccano}
+_DOCUMENT_MARKS = {"relations", "annotations"}
 _MARKS = {"data", "answer", "cats", "label"}

@@ -1,9 +1,11 @@
 """A text file's numbered lines."""
 
 import codecs
+import contextlib
 import io
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import chardet
@@ -111,6 +113,12 @@ class Lines:
             cure = "Give the file's --encoding or, if it mixes several, save it again as UTF-8"
             raise self.error(self._number, f"this is not {self._encoding}. {cure}")
         return Line(self._number, text.removeprefix("\ufeff"))
+
+
+def whole(path: Path, encoding: str | None, limit: int = limits.DOCUMENT_BYTES) -> str:
+    with path.open("rb") as stream, contextlib.closing(Lines(stream, str(path), encoding)) as lines:
+        lines.limit = limit
+        return lines.rest("the text")
 
 
 def _sample(stream: io.BufferedReader) -> bytes:

@@ -3,10 +3,11 @@
 import dataclasses
 import hashlib
 import json
+import math
 import numbers
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cl_jax._util import limits
@@ -16,6 +17,8 @@ from cl_jax.data.readers.columns import ReadOptions
 from cl_jax.data.readers.entities import Span
 from cl_jax.data.readers.rows import Row, Unreadable
 
+Types = tuple[str | None, str | None]
+_USUAL = ReadOptions()
 _LISTED = re.compile(r"""\[\s*(['"]).*\1\s*,\s*['"].*]""")
 _MULTI_LABEL = "has several labels, {}. This is multi-label data, and a row can have only one"
 
@@ -29,6 +32,9 @@ class Record:
       label: empty where labels were not asked for.
       origin: the file and line, for messages.
       fields: the row as its format gave it.
+      types: the head's and the tail's, where they are known.
+      annotated: whether it is a pair of an annotated document. Without a label, it then has none
+        of the relations that its file annotates.
     """
 
     text: str
@@ -37,6 +43,8 @@ class Record:
     id: str | None
     origin: str
     fields: Any = dataclasses.field(default=None, compare=False, repr=False)
+    types: Types = (None, None)
+    annotated: bool = False
 
     def cells(self) -> list[tuple[str, Any]]:
         """Every column of the user's row, with its name."""
@@ -52,6 +60,14 @@ class Record:
             text = text[:end] + mark + text[end:]
         return text
 
+    def gap(self) -> float:
+        """How far the tail lies after the head: from 1 up, or from -1 down. Zero for a text."""
+        if self.entities is None:
+            return 0.0
+        first, second = sorted(self.entities)
+        size = 1 + math.log1p(max(second[0] - first[1], 0) / 5)
+        return size if first == self.entities[0] else -size
+
     def digest(self) -> bytes:
         """16 bytes that identify the input, however its file spaced or encoded it."""
         prefixes = [self.text[:end] for span in self.entities or () for end in span]
@@ -66,6 +82,20 @@ def parse(origin: str, fields: Any, options: ReadOptions, labelled: bool) -> tup
         return _parse(origin, fields, options, labelled)
     except ValueError as error:
         raise UserError(f"{origin}: {error}.") from error
+
+
+def of_objects(rows: Iterable[Any], name: str) -> list[Record]:
+    """Unlabelled texts or dicts. A message calls the first one `name` 1."""
+    return [parse(f"{name} {n}", row, _USUAL, False)[0] for n, row in enumerate(rows, 1)]
+
+
+def require_kind(records: Iterable[Record], pairs: bool) -> None:
+    if stray := next((record for record in records if bool(record.entities) != pairs), None):
+        raise UserError(
+            f"{stray.origin}: this model reads entity pairs, but the row has no head and tail."
+            if pairs
+            else f"{stray.origin}: this model reads plain texts, but the row has entities."
+        )
 
 
 def columns_of(record: Record, options: ReadOptions, labelled: bool) -> dict[str, str]:
@@ -110,6 +140,11 @@ def check_label(value: Any) -> str:
     return label
 
 
+def check_text(value: Any) -> str:
+    """A document's text, which may be empty. Raises ValueError for anything else."""
+    return "" if _is_empty(value) else _text("text", value)
+
+
 def _parse(origin: str, fields: Any, options: ReadOptions, labelled: bool) -> tuple[Record, str]:
     if isinstance(fields, str) or (not labelled and _is_empty(fields)):
         fields = {options.text_column or "text": fields}
@@ -147,11 +182,20 @@ def _parse(origin: str, fields: Any, options: ReadOptions, labelled: bool) -> tu
     for entity, other in (("head", "tail"), ("tail", "head")) if len(roles) > 1 + labelled else ():
         if isinstance(cells.get(entity), Unreadable):
             _text(entity, cells[entity])
-        if columns.fold(roles.get(entity)) == entity and not any(other in r for r in roles):
+        if columns.fold(roles.get(entity)) == entity and not any(
+            other in r for r in roles if "type" not in r
+        ):
             raise ValueError(f"there is a {entity} but no {other}. Name it with --{other}-column")
     text, spans = entities.locate(text, tokens, cells, inclusive=tacred)
     label = check_label(cells["label"]) if labelled else ""
-    return Record(text, spans, label.strip(), name, origin, fields), label
+    types = (_type(cells, "head"), _type(cells, "tail")) if spans else (None, None)
+    return Record(text, spans, label.strip(), name, origin, fields, types), label
+
+
+def _type(cells: Mapping[str, Any], entity: str) -> str | None:
+    inside = cells[entity].get("type") if isinstance(cells.get(entity), Mapping) else None
+    found = cells.get(f"{entity}_type", inside)
+    return found.strip() or None if isinstance(found, str) else None
 
 
 def _is_empty(value: Any) -> bool:

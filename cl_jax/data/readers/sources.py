@@ -1,19 +1,28 @@
 """A path, standard input or Python objects to `Record`s."""
 
 import collections
-import contextlib
 import dataclasses
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from cl_jax._util import limits
 from cl_jax._util.errors import UserError, warn
-from cl_jax.data.readers import formats, layouts, objects, records
+from cl_jax.data.readers import (
+    annotated,
+    brat,
+    formats,
+    layouts,
+    lines,
+    objects,
+    records,
+    sentences,
+)
+from cl_jax.data.readers.annotated import Document
 from cl_jax.data.readers.columns import ReadOptions
-from cl_jax.data.readers.lines import BLOCK, Lines
+from cl_jax.data.readers.lines import BLOCK
 from cl_jax.data.readers.records import Record
 from cl_jax.data.readers.rows import Fields, Format, Skipped
 
@@ -23,10 +32,11 @@ _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
 @dataclasses.dataclass
 class Reading:
-    """How a source was read: its format, and the column for each role in its first row."""
+    """How a source was read: its format, its first row's columns, and its annotated documents."""
 
     format: str = ""
     columns: dict[str, str] = dataclasses.field(default_factory=dict)
+    documents: int = 0
 
 
 def describe(source: Source) -> str:
@@ -44,17 +54,13 @@ def read(
     """
     first, reading = None, reading or Reading()
     spellings: dict[str, set[str]] = {}
-    skipped: dict[str, list[str]] = collections.defaultdict(list)
-    for origin, fields in _fields(source, options, labelled):
-        if type(fields) is Format:
-            reading.format = fields.name
-            continue
-        if type(fields) is Skipped:
-            skipped[fields.why].append(origin)
-            continue
-        record, spelling = records.parse(origin, fields, options, labelled)
+    for record, spelling in _parsed(source, options, labelled, reading):
         if first is None and record.text:
-            first, reading.columns = record, records.columns_of(record, options, labelled)
+            first = record
+            reading.columns = (
+                {} if record.annotated else records.columns_of(record, options, labelled)
+            )
+        origin = record.origin
         if first and record.text and (record.entities is None) != (first.entities is None):
             has, lacks = (record, first) if record.entities else (first, record)
             raise UserError(f"{lacks.origin}: no entities are given, unlike at {has.origin}.")
@@ -70,6 +76,51 @@ def read(
                     f"{origin}: more than {limits.CLASSES:,} labels. Is the column right?"
                 )
         yield record
+
+
+def read_documents(source: Source, options: ReadOptions) -> Iterator[Document]:
+    """A row is a document. So is a whole `.txt` file, unless a format is named."""
+    path = Path(os.path.expanduser(source if isinstance(source, str | os.PathLike) else "-"))
+    if (
+        path.suffix.lower() == ".txt"
+        and path.is_file()
+        and not (options.format or brat.files(path))
+    ):
+        yield Document(lines.whole(path, options.encoding), describe(source))
+        return
+    for origin, fields in rows(source, options):
+        if not isinstance(fields, Document | Mapping):
+            fields = {options.text_column or "text": fields}
+        yield fields if isinstance(fields, Document) else annotated.of(origin, fields, options)
+
+
+def rows(source: Source, options: ReadOptions) -> Iterator[Fields]:
+    """Each row's origin and fields, unchecked."""
+    return _kept(source, options, False, Reading())
+
+
+def _parsed(
+    source: Source, options: ReadOptions, labelled: bool, reading: Reading
+) -> Iterator[tuple[Record, str]]:
+    for origin, fields in _kept(source, options, labelled, reading):
+        if type(fields) is Document:
+            reading.documents += 1
+            yield from ((record, record.label) for record in sentences.records(fields))
+        else:
+            yield records.parse(origin, fields, options, labelled)
+
+
+def _kept(
+    source: Source, options: ReadOptions, labelled: bool, reading: Reading
+) -> Iterator[Fields]:
+    skipped: dict[str, list[str]] = collections.defaultdict(list)
+    for origin, fields in _fields(source, options, labelled):
+        if type(fields) is Format:
+            reading.format = fields.name
+        elif type(fields) is Skipped:
+            skipped[fields.why].append(origin)
+        else:
+            yield origin, fields
     for why, origins in skipped.items():
         count = "1 row is" if len(origins) == 1 else f"{len(origins):,} rows are"
         warn(f"{count} {why}, and left out; see {origins[0]}.")
@@ -92,7 +143,9 @@ def _fields(source: Source, options: ReadOptions, labelled: bool) -> Iterator[Fi
         if source == "-":
             with open(sys.stdin.fileno(), "rb", BLOCK, closefd=False) as stream:
                 yield from formats.read(stream, name, options, labelled)  # type: ignore[arg-type]
-        elif (path := Path(os.path.expanduser(source))).is_dir():
+        elif marked := brat.files(path := Path(os.path.expanduser(source))):
+            yield from brat.read(marked, options)
+        elif path.is_dir():
             yield from _folder(path, options, labelled)
         else:
             with path.open("rb") as stream:
@@ -116,12 +169,7 @@ def _folder(root: Path, options: ReadOptions, labelled: bool) -> Iterator[Fields
         if labelled and len(parts) == 1:
             warn(f"{path} is in no class's folder, and is left out.")
             continue
-        with (
-            path.open("rb") as stream,
-            contextlib.closing(Lines(stream, str(path), options.encoding)) as lines,
-        ):
-            lines.limit = limits.ROW_CHARACTERS
-            content = lines.rest("the text")
+        content = lines.whole(path, options.encoding, limits.ROW_CHARACTERS)
         text, label = options.text_column or "text", options.label_column or "label"
         yield str(path), {"id": "/".join(parts), text: content, label: parts[0]}
 

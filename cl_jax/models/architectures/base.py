@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 import jax
 import numpy as np
 
-from cl_jax.core.arrays import Params
+from cl_jax.core.arrays import Array, Params, PyTree
 from cl_jax.core.rows import Batch
-from cl_jax.data.prompts import SpecialTokens
+from cl_jax.data.tokenizer import SpecialTokens
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -25,10 +25,26 @@ Read = Callable[[str], np.ndarray]
 class Tools(Protocol):
     """What a layer is built from. They know about packed rows, dtypes and dropout."""
 
-    def dense(self, name: str, width: int, x: jax.Array) -> jax.Array:
+    @property
+    def index(self) -> Array:
+        """The layer's number, from 0. It is an array, since layers share one program."""
+
+    @property
+    def shared(self) -> PyTree:
+        """What `Architecture.shared` gave."""
+
+    @property
+    def positions(self) -> tuple[jax.Array, jax.Array]:
+        """`[P, needed]` and `[P, T]`: where tokens are in their own rows."""
+
+    @property
+    def distances(self) -> jax.Array:
+        """`[P or 1, needed, T]`: how far each token of a row lies after a needed one."""
+
+    def dense(self, name: str, width: int, x: jax.Array, bias: bool = True) -> jax.Array:
         """Gradient correction trains the three that are named `query`, `ffn_in` and `ffn_out`."""
 
-    def norm(self, name: str, epsilon: float, x: jax.Array) -> jax.Array:
+    def norm(self, name: str, epsilon: float, x: jax.Array, bias: bool = True) -> jax.Array:
         """Layer normalization."""
 
     def needed(self, x: jax.Array) -> jax.Array:
@@ -37,8 +53,18 @@ class Tools(Protocol):
         Take keys and values from all tokens, and everything after from these.
         """
 
-    def attend(self, query: jax.Array, key: jax.Array, value: jax.Array, heads: int) -> jax.Array:
-        """Multi-head attention, in which a token sees only its own row."""
+    def attend(
+        self,
+        query: jax.Array,
+        key: jax.Array,
+        value: jax.Array,
+        heads: int,
+        bias: jax.Array | None = None,
+    ) -> jax.Array:
+        """Multi-head attention, in which a token sees only its own row.
+
+        `bias` is added to the logits, `[P or 1, heads or 1, needed, T]`.
+        """
 
     def dropout(self, x: jax.Array) -> jax.Array:
         """At the run's rate, in training only."""
@@ -51,12 +77,17 @@ class Architecture(abc.ABC):
     Attributes:
       positions: the most tokens that it can read at once.
       markers: spare tokens. The first four that a vocabulary has can mark entities.
+      tokenizer: the class in transformers, where a folder names none.
+      lower_tap: which layer joins the last in a text's wide feature, as a share of the depth, if
+        not the usual one.
     """
 
     width: int
     layers: int
     positions: int
     markers: ClassVar[tuple[str, ...]] = ()
+    tokenizer: ClassVar[str] = "BertTokenizer"
+    lower_tap: ClassVar[float | None] = None
 
     @classmethod
     @abc.abstractmethod
@@ -73,11 +104,22 @@ class Architecture(abc.ABC):
 
     @abc.abstractmethod
     def embedding_weights(self, read: Read) -> Params:
-        """The params of `embed`, under its modules' names."""
+        """The params of `embed` and `shared`, under its modules' names."""
 
     @abc.abstractmethod
     def layer_weights(self, read: Read, index: int) -> Params:
         """The params of `layer`, for the layer `index`, from 0."""
+
+    def shared(self) -> PyTree:
+        """Anything that all layers use, from named Flax modules."""
+        return None
+
+    def finish(self, tools: Tools, x: jax.Array) -> jax.Array:
+        """Whatever follows the last layer, such as a norm."""
+        return x
+
+    def finish_weights(self, read: Read) -> Params:
+        return {}
 
     @staticmethod
     def tensor_name(stored: str) -> str:
@@ -86,10 +128,17 @@ class Architecture(abc.ABC):
 
     @classmethod
     def special_tokens(cls, tokenizer: "PreTrainedTokenizerBase") -> SpecialTokens:
-        spare = tokenizer.convert_tokens_to_ids(list(cls.markers))
-        markers = tuple(token for token in spare if token != tokenizer.unk_token_id)[:4]
+        spare = map(tokenizer.backend_tokenizer.token_to_id, cls.markers)
+        markers = tuple(token for token in spare if token is not None)[:4]
         own = tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.mask_token_id
-        return SpecialTokens(*own, markers if len(markers) == 4 else ())
+        return SpecialTokens(*own, tokenizer.unk_token_id, markers if len(markers) == 4 else ())
+
+
+def require(config: Mapping[str, Any], **supported: object) -> None:
+    """Refuses a config that gives any of these keys another value."""
+    for key, value in supported.items():
+        if config.get(key, value) != value:
+            raise ValueError(f"{key}={config[key]!r}. Only {value!r} is supported")
 
 
 def dense_weights(read: Read, name: str) -> Params:

@@ -1,0 +1,47 @@
+"""The command that turns documents into triples."""
+
+import argparse
+import json
+from typing import Any
+
+from cl_jax.cli import common
+
+
+def add_commands(commands: common.Commands) -> None:
+    parser = common.model_command(
+        commands, _extract, "print each document's triples as a JSON line"
+    )
+    common.add_file(
+        parser, "a .txt file, a folder of them, or a table or JSON with a document a row"
+    )
+    parser.add_argument("--threshold", type=float, help="leave out triples below this score")
+    parser.add_argument("--version", type=int, help="default: the current one")
+    common.add_output(parser, "the triples, one a row")
+    add_finding(parser)
+
+
+def add_finding(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("finding entities in documents that list none")
+    group.add_argument("--tagger", help="a hub name or a folder (default: dslim/bert-base-NER)")
+    group.add_argument("--names", metavar="FILE", help="in its place, a list of names")
+    group.add_argument(
+        "--type", action="append", default=[], metavar="FOUND=TAUGHT", help="maps an entity type"
+    )
+
+
+def finding(arguments: argparse.Namespace) -> dict[str, Any]:
+    types = common.pairs(arguments.type, "--type takes FOUND=TAUGHT")
+    return {"tagger": arguments.tagger, "names": arguments.names, "types": types}
+
+
+def _extract(arguments: argparse.Namespace) -> None:
+    options = common.read_options(arguments) | finding(arguments)
+    options |= {name: getattr(arguments, name) for name in ("threshold", "version", "output")}
+    found = common.learner(arguments).stream_triples(arguments.file, **options)
+    if arguments.output:
+        print(
+            f"Triples written to {arguments.output}: {sum(len(own['triples']) for own in found):,}."
+        )
+        return
+    for document in found:
+        print(json.dumps(document), flush=arguments.file == "-")

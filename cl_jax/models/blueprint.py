@@ -1,0 +1,57 @@
+"""An architecture, and how it is run."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from cl_jax.models.architectures import Architecture
+from cl_jax.models.features import Features, Place, Pooling
+from cl_jax.models.recipe import Recipe
+
+
+@dataclasses.dataclass(frozen=True)
+class Blueprint:
+    """All that decides the computation, apart from the weights.
+
+    Attributes:
+      dtype: the dtype of the products. Weights, normalization and softmax stay float32.
+      recipe: what `mean` stands for at the architecture's last layer.
+      lead: how many tokens come before a plain text.
+      unrolled: whether each layer has params of its own, as `network.unstacked` gives them. That
+        is for inference only. It compiles more slowly, and is faster on a few tokens.
+    """
+
+    architecture: Architecture
+    pooling: Pooling
+    features: Features = dataclasses.field(default_factory=Features)
+    dropout: float = 0.0
+    dtype: DTypeLike = jnp.float32
+    recipe: Recipe = dataclasses.field(default_factory=Recipe)
+    lead: int = 1
+    unrolled: bool = False
+
+    @property
+    def top(self) -> int:
+        """The highest layer that is run."""
+        return max((tap.layer for tap in self.features.taps), default=self.architecture.layers)
+
+    @property
+    def whole(self) -> bool:
+        return self.top == self.architecture.layers
+
+    @property
+    def embeds(self) -> bool:
+        """Whether the recipe's embedding is part of the feature."""
+        return self.whole and "mean" in self.places(top=True)
+
+    @property
+    def width(self) -> int:
+        tokens, taps = self.architecture.width, self.features.taps
+        own = sum(tap[:2] == ("mean", self.top) for tap in taps) if taps else 1
+        return tokens * max(len(taps), 1) + self.embeds * own * (self.recipe.width(tokens) - tokens)
+
+    def places(self, top: bool) -> set[Place]:
+        """Where the top layer is read, or else where any other is."""
+        tapped = {tap.place for tap in self.features.taps if (tap.layer == self.top) == top}
+        return tapped or ({self.pooling} if top else set())

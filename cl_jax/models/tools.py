@@ -1,0 +1,93 @@
+"""The `Tools` that an architecture builds its layer from."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from cl_jax.core.arrays import Array, PyTree
+from cl_jax.core.rows import Batch
+from cl_jax.models import layers, operators
+from cl_jax.models.blueprint import Blueprint
+from cl_jax.models.pooling import pool
+
+_CORRECTED = "query", "ffn_in", "ffn_out"
+
+
+@dataclasses.dataclass(frozen=True)
+class PackedTools:
+    """The `Tools` of one layer on one batch. With `narrow`, only read-out tokens are needed."""
+
+    module: nn.Module
+    blueprint: Blueprint
+    batch: Batch
+    narrow: bool
+    dropout: nn.Dropout
+    index: Array
+    shared: PyTree
+
+    @property
+    def positions(self) -> tuple[jax.Array, jax.Array]:
+        return self._needed(self.batch.positions), jnp.asarray(self.batch.positions)
+
+    @property
+    def distances(self) -> jax.Array:
+        # A row's tokens lie side by side, so every pack has the same distances.
+        places = jnp.arange(self.batch.tokens.shape[1])[None]
+        return places[:, None, :] - (self.batch.readout if self.narrow else places)[:, :, None]
+
+    def dense(self, name: str, width: int, x: jax.Array, bias: bool = True) -> jax.Array:
+        blueprint = self.blueprint
+        if name in _CORRECTED and self.module.is_mutable_collection("kernel_inputs"):
+            pooled = x if self.narrow else pool(blueprint.pooling, x, self.batch)
+            layers.record_input(self.module, (name,), pooled)
+        return layers.dense(width, blueprint.dtype, name, bias)(x)
+
+    def norm(self, name: str, epsilon: float, x: jax.Array, bias: bool = True) -> jax.Array:
+        return layers.normalize(name, epsilon, x, bias)
+
+    def needed(self, x: jax.Array) -> jax.Array:
+        return pool("readout", x, self.batch) if self.narrow else x
+
+    def attend(
+        self,
+        query: jax.Array,
+        key: jax.Array,
+        value: jax.Array,
+        heads: int,
+        bias: jax.Array | None = None,
+    ) -> jax.Array:
+        return layers.attend(query, key, value, self._same_row(), heads, self.dropout, bias)[0]
+
+    def _same_row(self) -> jax.Array:
+        return jnp.equal(self._needed(self.batch.slots)[:, :, None], self.batch.slots[:, None, :])
+
+    def _needed(self, values: Array) -> jax.Array:
+        own = jnp.asarray(values)
+        return jnp.take_along_axis(own, self.batch.readout, 1, mode="clip") if self.narrow else own
+
+
+class UnrolledTools(PackedTools):
+    """The same in float32 and from `operators`, for a blueprint that is `unrolled`."""
+
+    def dense(self, name: str, width: int, x: jax.Array, bias: bool = True) -> jax.Array:
+        own: PyTree = self.module.get_variable("params", name)
+        return operators.linear(x, own["kernel"].T, *([own["bias"]] if bias else []))
+
+    def norm(self, name: str, epsilon: float, x: jax.Array, bias: bool = True) -> jax.Array:
+        own: PyTree = self.module.get_variable("params", name)
+        return operators.layer_norm(x, epsilon, own["scale"], *([own["bias"]] if bias else []))
+
+    def attend(
+        self,
+        query: jax.Array,
+        key: jax.Array,
+        value: jax.Array,
+        heads: int,
+        bias: jax.Array | None = None,
+    ) -> jax.Array:
+        hidden = jnp.where(self._same_row(), 0.0, -1e30)[:, None]
+        parts = (x.reshape(*x.shape[:2], heads, -1) for x in (query, key, value))
+        mixed = operators.attention(*parts, hidden if bias is None else hidden + bias)
+        return mixed.reshape(query.shape)
