@@ -13,8 +13,9 @@ import pytest
 
 import cl_jax.learner
 from cl_jax import Learner, cli, configs, methods
+from cl_jax.learner.export import runtime
 from cl_jax.runs import results
-from tests.helpers import arguments
+from tests.helpers import arguments, assert_close
 
 SAVED = Path(__file__).parent / "saved"
 STOPPED_RUN = {"encoder.name": "encoder", "encoder.max_length": 24, "method.learning_rate": 1e-2}
@@ -115,6 +116,13 @@ def test_a_saved_model_answers_as_it_did_and_again_after_an_update_is_undone(nam
     assert again.predict(expected["rows"]) == before
     for path in filter(Path.is_file, folder.glob("*/*")):
         assert (tmp_path / "model" / path.relative_to(folder)).read_bytes() == path.read_bytes()
+
+
+def test_a_saved_model_with_rows_of_none_and_its_export_answer_as_they_did():
+    expected = json.loads((SAVED / "format_2/none.json").read_text())
+    model = Learner(SAVED / "format_2/none", encoder=SAVED / "encoder")
+    for own in (model, runtime.load(SAVED / "export_1")):
+        assert_close(own.predict(expected["rows"]), expected["answers"], 1e-3)
 
 
 @pytest.mark.parametrize("run", ["run", "format_2/run"])

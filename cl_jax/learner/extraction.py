@@ -15,7 +15,7 @@ from cl_jax.learner.finders import Finders, Names
 from cl_jax.learner.judging import Asked, Judge
 from cl_jax.learner.results import Answer, Entity, Extraction, Triple
 
-_DOCUMENTS, _PAIRS, _SENTENCES = 64, 1024, 256
+_DOCUMENTS, _PAIRS, _SENTENCES, _NOTICES = 64, 1024, 256, 20
 _COLUMNS = (
     "head",
     "head_type",
@@ -53,6 +53,11 @@ class Extractor:
         if unknown := [own for own in self._types.values() if not judge.joins.matching(own)]:
             taught = ", ".join(judge.joins.seen) or "none"
             raise UserError(f"{unknown[0]!r} is not a taught type. The model has: {taught}.")
+        if not judge.knows_none:
+            warn(
+                "The model has seen no pair without a relation, so many triples will be false. "
+                "Teach it annotated documents, or rows with --none."
+            )
         self._noticed: set[str] = set()
 
     def stream(
@@ -60,11 +65,6 @@ class Extractor:
     ) -> Iterator[Extraction]:
         """One result a document, in order."""
         asked = Asked(threshold=threshold).check()
-        if not self._judge.knows_none:
-            warn(
-                "The model has seen no pair without a relation, so many triples will be false. "
-                "Teach it annotated documents, or rows with --none."
-            )
         for some in chunks(documents, _DOCUMENTS, live):
             found: list[list[Triple]] = [[] for _ in some]
             candidates = self._candidates(some)
@@ -126,7 +126,8 @@ class Extractor:
         if mention.type is None:
             return mention
         kind, joins = self._types.get(mention.type, mention.type), self._judge.joins
-        if not (matching := joins.matching(kind)) and joins.ends and kind not in self._noticed:
+        news = joins.ends and kind not in self._noticed and len(self._noticed) < _NOTICES
+        if not (matching := joins.matching(kind)) and news:
             self._noticed.add(kind)
             warn(
                 f"The entity type {kind!r} is none of the taught ones ({', '.join(joins.seen)}), "

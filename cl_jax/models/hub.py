@@ -114,23 +114,20 @@ def load_tokenizer(folder: Path, lower_case: bool = False) -> Tokenizer:
     own, config = (read_json(path, dict) if path.exists() else {} for path in paths)
     # A model that is trained from scratch borrows any tokenizer, with or without an architecture.
     architecture = architectures.PACKAGED.get(str(config.get("model_type")))
-    kind = own.get("tokenizer_class") or config.get("tokenizer_class")
-    if not kind:
-        kind = (
-            "AutoTokenizer"
-            if config and not architecture
-            else (architecture or Architecture).tokenizer
-        )
+    usual = (
+        "AutoTokenizer" if config and not architecture else (architecture or Architecture).tokenizer
+    )
+    kind = str(own.get("tokenizer_class") or config.get("tokenizer_class") or usual)
     refusal = f"The tokenizer of {folder}, a {kind}, cannot be used"
     if not _matching(folder, *_VOCABULARIES):
         raise UserError(f"{refusal}: the folder has none of {', '.join(_VOCABULARIES)}.")
     try:
         # AutoTokenizer imports PyTorch if it is installed, which takes seconds more.
-        loader = getattr(
-            transformers,
-            kind.removesuffix("Fast").replace("PreTrainedTokenizer", "TokenizersBackend"),
-        )
-        if kind != "AutoTokenizer" and not issubclass(loader, transformers.TokenizersBackend):
+        name = kind.removesuffix("Fast").replace("PreTrainedTokenizer", "TokenizersBackend")
+        loader = getattr(transformers, name, None) or transformers.AutoTokenizer
+        if loader.__name__ != "AutoTokenizer" and not issubclass(
+            loader, transformers.TokenizersBackend
+        ):
             raise TypeError("it does not run on the tokenizers library")
         library = loader.from_pretrained(folder)
         special = (architecture or architectures.Bert).special_tokens(library)
