@@ -21,6 +21,7 @@ class Trials(NamedTuple):
       familiarity: `[n]`, with all classes.
       as_stranger: `[n]`, the familiarity with the row's own class hidden.
       mistaken: `[n]`, the column of the class that it is then taken for.
+      cosines: `[n, 2]`, to its own class and to that one.
     """
 
     gold: np.ndarray
@@ -28,6 +29,7 @@ class Trials(NamedTuple):
     familiarity: np.ndarray
     as_stranger: np.ndarray
     mistaken: np.ndarray
+    cosines: np.ndarray
 
 
 def gold_and_rivals(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -88,9 +90,13 @@ class Familiarity:
             capped = np.minimum(cosines[own], caps)
             blend, cosines[own] = blend - (cosines[own] ** 2 - capped**2) / (1 + _RIDGE), capped
         scores = gold_and_rivals(cosines * self.geometry.gains, labels)
-        familiarity, cosines[own] = self._of(rows, cosines, blend), -np.inf
+        familiarity, to_own = self._of(rows, cosines, blend), cosines[own]
+        cosines[own] = -np.inf
         mistaken = (cosines * self.geometry.gains).argmax(axis=1)
-        return Trials(*scores, familiarity, self._of(rows, cosines, blend_of_others), mistaken)
+        both = np.column_stack([to_own, cosines[own[0], mistaken]])
+        return Trials(
+            *scores, familiarity, self._of(rows, cosines, blend_of_others), mistaken, both
+        )
 
     def _placed(self, features: Array) -> tuple[Any, Any, Any]:
         rows = self.geometry.place(features)

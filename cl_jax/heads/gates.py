@@ -1,4 +1,4 @@
-"""For each class, a ridge regression that tells its rows from rows of no class.
+"""What tells a class's rows from rows of no class: a ridge regression, and the nearest such row.
 
 Rows of no class have no common mean, so each class is set against those that lie nearest to it.
 For an entity pair, the weights also vary with how far apart the entities are, and in which order.
@@ -15,6 +15,7 @@ from cl_jax.core.arrays import Array, by_class, unit
 
 _RIDGE, _OFFSET, _BIAS = 0.4, 0.4, 0.8
 _GAPS, _GAP_WIDTH = np.array([[-4, -2.75, -1.5, 1.5, 2.75, 4]], np.float32), 1.5
+_SAFE_LEAD = 0.15  # Chosen on Banking77's training rows.
 _AGAINST_A_ROW, _FEWEST_AGAINST, _MOST_AGAINST = 30, 200, 1500
 
 
@@ -25,12 +26,26 @@ class Gates:
     Attributes:
       weights, offsets: `[classes, bands, width]` and `[classes, bands]`; see `_bands`.
       active: `[classes]`, false for a class that no row was set against.
+      anchors, opposed: `[k, width]` rows of none in the head's own space, at unit length; and
+        `[classes, k]`, which of them count against each class.
     """
 
     center: Array
     weights: Array
     offsets: Array
     active: Array
+    anchors: Array
+    opposed: Array
+
+    def leads(
+        self, points: Array, columns: Array, cosines: Array, kept: Array | bool = True
+    ) -> Any:
+        """How far each unit point's cosine to one class is from a safe lead over all anchors.
+
+        It is zero, or else negative.
+        """
+        nearest = (points @ self.anchors.T * (self.opposed[columns] & kept)).max(axis=1)
+        return (cosines - nearest - _SAFE_LEAD).clip(max=0)
 
     def margins(self, features: Array, gaps: Array, columns: Array) -> Any:
         """Each row's for one class, in NumPy or in JAX."""
@@ -59,7 +74,9 @@ class Sides(NamedTuple):
     misfits: np.ndarray
 
 
-def fit(evidence: Evidence, classes: Sequence[Sides]) -> tuple[Gates, list[dict[int, float]]]:
+def fit(
+    evidence: Evidence, classes: Sequence[Sides], anchors: np.ndarray, opposed: np.ndarray
+) -> tuple[Gates, list[dict[int, float]]]:
     """Also returns, for each class, its rows' margins as if their sentences had been left out."""
     center = evidence.features.mean(axis=0, keepdims=True, dtype=np.float64).astype(np.float32)
     rows, count = unit(evidence.features - center), 1 + _GAPS.size * bool(evidence.gaps.any())
@@ -85,7 +102,8 @@ def fit(evidence: Evidence, classes: Sequence[Sides]) -> tuple[Gates, list[dict[
         for group in by_class(evidence.contexts[members]).values():
             targets[group] -= np.linalg.solve(inverse[np.ix_(group, group)], dual[group])
         held_out.append(dict(zip(members.tolist(), targets.tolist(), strict=True)))
-    return Gates(center, weights, offsets, np.array(list(map(bool, held_out)))), held_out
+    active = np.array(list(map(bool, held_out)))
+    return Gates(center, weights, offsets, active, anchors, opposed), held_out
 
 
 def _nearest(rows: np.ndarray, own: np.ndarray, others: np.ndarray, most: int) -> np.ndarray:

@@ -1,6 +1,8 @@
 """From a user's source to records, and from those to each version's answers."""
 
+import contextlib
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,10 +22,14 @@ Output = str | os.PathLike[str] | None
 
 
 def read(
-    data: Source, options: Mapping[str, Any], labelled: bool = True, reading: Reading | None = None
+    data: Source,
+    options: Mapping[str, Any],
+    labelled: bool = True,
+    reading: Reading | None = None,
+    pairs: bool = False,
 ) -> Iterator[Record]:
     record = None
-    for record in readers.read(data, ReadOptions.of(options), labelled, reading):
+    for record in readers.read(data, ReadOptions.of(options), labelled, reading, pairs):
         yield record
     if record is None:
         message = f"There are no rows in {readers.describe(data)}."
@@ -31,6 +37,14 @@ def read(
             raise UserError(message)
         if isinstance(data, str | os.PathLike):
             warn(message)
+
+
+def taught_texts(data: Source, options: Mapping[str, Any], pairs: bool) -> Iterator[Record]:
+    """Rows whose labels do not matter. A file without a header needs them to show its columns."""
+    if isinstance(data, str | os.PathLike) and data != "-":
+        with contextlib.suppress(UserError), warnings.catch_warnings(action="ignore"):
+            return iter(list(read(data, options)))
+    return read(data, options, labelled=False, pairs=pairs)
 
 
 def answers(
@@ -53,13 +67,6 @@ def answers(
         for answer, feature in zip(found[0], judged[0].features, strict=True) if neighbours else ():
             answer["nearest"] = neighbours.nearest(feature) if neighbours and feature.any() else []
         yield from zip(chunk, zip(*found, strict=True), strict=True)
-
-
-def rows_only(records: Iterator[Record]) -> Iterator[Record]:
-    for record in records:
-        if record.annotated:
-            raise UserError(f"{record.origin} is a document, not a row. Use `cl-jax extract`.")
-        yield record
 
 
 def features(predictor: Predictor, records: Sequence[Record]) -> np.ndarray:

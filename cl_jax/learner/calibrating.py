@@ -98,7 +98,7 @@ def _folds(encoder: LoadedEncoder, state: State, sample: Sample) -> Iterator[_Fo
         geometry = geometry_of(encoder.method, state)
         yield _Fold(sample, geometry, None if geometric else state, _caps(sample))
         return
-    numbers = rank_in_class(sample.rows.labels) % _FOLDS
+    numbers = _ranks(sample) % _FOLDS
     parts = [sample[numbers == number] for number in np.unique(numbers)]
     if isinstance(head, Discriminant) and geometric:
         leaving = [(part.features, part.rows.labels) for part in parts]
@@ -107,6 +107,17 @@ def _folds(encoder: LoadedEncoder, state: State, sample: Sample) -> Iterator[_Fo
     for part in parts:
         left = state.with_head(head.remove(part.features, part.rows.labels))
         yield _Fold(part, geometry_of(encoder.method, left), left)
+
+
+def _ranks(sample: Sample) -> np.ndarray:
+    """Each row's place in its class. Pairs of one sentence share it, if there are others."""
+    labels = sample.rows.labels
+    keys = np.column_stack([labels, sample.contexts])
+    _, firsts, sentence = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    order, ranks = np.argsort(firsts), np.empty(len(firsts), int)
+    ranks[order] = rank_in_class(labels[firsts[order]])
+    several = np.bincount(labels[firsts])[labels] > 1
+    return np.where(several, ranks[sentence.ravel()], rank_in_class(labels))
 
 
 def _caps(sample: Sample) -> np.ndarray:

@@ -60,8 +60,7 @@ class Draft:
             raise UserError(f"{nones[0].origin}: no document of this file has a relation.")
         if not (rows or self.taught):
             raise UserError("A model needs at least one class, but these rows are all of none.")
-        self.header.joins = self.header.joins.taught(rows, nones)
-        self._open_classes(sorted({record.label for record in rows} - self.header.ids().keys()))
+        self._open(rows, nones)
         self.nones.add(nones, self.header, annotated)
         if fresh := notices.new_rows(rows, self._labels_of(rows)):
             self._add(fresh)
@@ -79,26 +78,30 @@ class Draft:
 
     def move(self, records: Sequence[Record]) -> int:
         """Gives taught rows the labels that they have here. Returns how many changed."""
-        current, wanted = self._labels_of(records), dict[bytes, Record]()
+        current, wanted = self._labels_of(records), dict[bytes, dict[str, Record]]()
         for record in records:
             if (digest := record.digest()) not in current and not record.label:
                 continue
-            if digest not in current and digest not in self.nones.rows:
+            if digest not in current and digest not in self.nones.rows and not record.annotated:
                 raise UserError(f"{record.origin}: {quote(record.text)} was never taught.")
-            if wanted.setdefault(digest, record).label != record.label:
-                raise UserError(f"{record.origin}: {wanted[digest].origin} gives another label.")
-        rows, nones = self._apart([wanted[digest] for digest in sorted(wanted)])
+            other = next(iter(wanted.setdefault(digest, {}).values()), record)
+            if other.label != record.label and not record.annotated:
+                raise UserError(f"{record.origin}: {other.origin} gives another label.")
+            wanted[digest][record.label] = record
+        rows, nones = self._apart([r for d in sorted(wanted) for _, r in sorted(wanted[d].items())])
+        # A document speaks only of the relations that its file annotates.
+        annotated = sorted({record.label for record in rows if record.annotated})
         leaving = [
-            (r, old)
-            for r in rows + nones
-            for old in sorted(current.get(r.digest(), set()) - {r.label})
+            (record, old)
+            for digest, record in {r.digest(): r for r in rows + nones}.items()
+            for old in sorted(current.get(digest, set()) - wanted[digest].keys())
+            if old in annotated or not record.annotated
         ]
         if arriving := [r for r in rows if r.label not in current.get(r.digest(), ())]:
-            self.header.joins = self.header.joins.taught(arriving)
-            self._open_classes(sorted({r.label for r in arriving} - self.header.ids().keys()))
+            self._open(arriving, [])
             self._add(arriving)
         nones = [record for record in nones if record.digest() in current]
-        self.nones.add(nones, self.header, self.header.ids())
+        self.nones.add(nones, self.header, annotated)
         if leaving:
             ids = self.header.ids()
             self._remove([record for record, _ in leaving], [ids[old] for _, old in leaving])
@@ -114,7 +117,7 @@ class Draft:
             self._forget([old])
             self.nones.yield_to(self.taught)
             return
-        self.header.joins = self.header.joins.moved(old, new)
+        self.header.joins = self.header.joins.moved(old, new, new in ids)
         if new in ids:
             self._merge(source, ids[new])
             self.nones.move({source: ids[new]})
@@ -242,7 +245,10 @@ class Draft:
                 "class and teach it again."
             )
 
-    def _open_classes(self, names: list[str]) -> None:
+    def _open(self, rows: Sequence[Record], nones: Sequence[Record]) -> None:
+        """Gives new classes their ids, and notes the rows' entity types."""
+        self.header.joins = self.header.joins.taught(rows, nones, self.header.ids())
+        names = sorted({record.label for record in rows} - self.header.ids().keys())
         if len(self.header.ids()) + len(names) > limits.CLASSES:
             raise UserError(f"The model would have more than {limits.CLASSES:,} classes.")
         notices.look_alikes(self.header.ids(), names)
@@ -278,6 +284,10 @@ class Draft:
 
     def _id(self, name: str) -> int:
         if name not in (ids := self.header.ids()):
+            if name in self.header.none_labels:
+                raise UserError(
+                    f"{name!r} is no class, but stands for none. `learn --none` adds another."
+                )
             close = difflib.get_close_matches(name, ids, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else "`cl-jax info` lists them."
             raise UserError(f"The model has no class {name!r}. {hint}")

@@ -17,7 +17,8 @@ DEFAULT_TAGGER = "dslim/bert-base-NER"
 Names = str | os.PathLike[str] | Mapping[str, str | None] | Iterable[str]
 Finder = Callable[[Sequence[str]], list[list[Mention]]]
 # A word of a script that has spaces, or else one character.
-_PART = re.compile(r"[0-9A-Za-z\u00c0-\u052f]+|\S")
+_UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af"
+_PART = re.compile(rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+|\S")
 
 
 class Finders:
@@ -75,7 +76,9 @@ def _listed(names: Names) -> Iterator[tuple[str, str | None]]:
     """A `.txt` file has a name on each line, then perhaps a tab and a type. Others are tables."""
     if not isinstance(names, str | os.PathLike):
         yield from names.items() if isinstance(names, Mapping) else ((n, None) for n in names)
-    elif (path := Path(os.path.expanduser(names))).suffix.lower() == ".txt":
+    elif not (path := Path(os.path.expanduser(names))).is_file():
+        raise UserError(f"There is no file of names at {path}.")
+    elif path.suffix.lower() == ".txt":
         for line in lines.whole(path, None).splitlines():
             name, _, kind = line.partition("\t")
             yield name, kind.strip() or None

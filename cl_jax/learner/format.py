@@ -37,7 +37,7 @@ from cl_jax.learner.snapshot import (
 from cl_jax.models.recipe import Recipe, Step
 from cl_jax.training import stored
 
-_STATE, _GATES = "state.", ("center", "weights", "offsets", "active")
+_STATE, _GATES = "state.", ("center", "weights", "offsets", "active", "anchors", "opposed")
 
 
 def to_arrays(snapshot: Snapshot) -> dict[str, np.ndarray]:
@@ -111,7 +111,7 @@ def _none_arrays(snapshot: Snapshot) -> dict[str, np.ndarray]:
     ]
     arrays = {"none.table": _words({"scopes": list(map(sorted, scopes)), "rows": rows})}
     if (gates := snapshot.gates) is not None:
-        own = gates.center, gates.weights, gates.offsets, gates.active
+        own = gates.center, gates.weights, gates.offsets, gates.active, gates.anchors, gates.opposed
         arrays |= {f"gates.{key}": np.asarray(x) for key, x in zip(_GATES, own, strict=True)}
     return arrays | _sample_arrays(snapshot.none_sample, "none")
 

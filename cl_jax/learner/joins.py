@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _FAMILIES = [
 
 @dataclasses.dataclass(frozen=True)
 class Joins:
-    """A relation that was taught without types joins any.
+    """A relation that was first taught without types joins any.
 
     Attributes:
       ends: by label, the types of its heads and those of its tails.
@@ -33,24 +33,29 @@ class Joins:
     ends: Mapping[str, Sequence[Sequence[str]]] = dataclasses.field(default_factory=dict)
     seen: Sequence[str] = ()
 
-    def taught(self, rows: Iterable[Record], others: Iterable[Record] = ()) -> "Joins":
-        """After labelled `rows`, and `others` that have no relation."""
+    def taught(
+        self, rows: Iterable[Record], others: Iterable[Record], known: Collection[str]
+    ) -> "Joins":
+        """After labelled `rows`, and `others` that have no relation. `known` were classes."""
         ends = {label: [set(own) for own in both] for label, both in self.ends.items()}
         seen = {*self.seen, *(kind for record in others for kind in record.types if kind)}
         for record in rows:
             for side, kind in enumerate(record.types):
-                if kind:
+                seen.update(filter(None, [kind]))
+                if kind and (record.label in self.ends or record.label not in known):
                     ends.setdefault(record.label, [set(), set()])[side].add(kind)
-                    seen.add(kind)
         listed = {label: [sorted(own) for own in ends[label]] for label in sorted(ends)}
         return Joins(listed, sorted(seen))
 
-    def moved(self, old: str, new: str | None) -> "Joins":
+    def moved(self, old: str, new: str | None, merged: bool = False) -> "Joins":
         """After a class is renamed or merged, or with no `new` one, forgotten."""
         ends = dict(self.ends)
-        if (own := ends.pop(old, None)) and new is not None:
-            both = zip(own, ends.get(new, ((), ())), strict=True)
-            ends[new] = [sorted({*ours, *theirs}) for ours, theirs in both]
+        own = ends.pop(old, None)
+        other = ends.pop(new, None) if merged and new else own
+        if own and other and new:
+            ends[new] = [
+                sorted({*a, *b}) if a and b else [] for a, b in zip(own, other, strict=True)
+            ]
         return Joins(ends, self.seen)
 
     def matching(self, kind: str) -> list[str]:

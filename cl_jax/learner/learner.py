@@ -164,13 +164,21 @@ class Learner:
             old, history = self._versions.snapshot(), self._store.index().versions
             sources = (own for each in data for own in _sources(each))
             given = itertools.chain.from_iterable(
-                answering.read(s, options, False) for s in sources
+                answering.taught_texts(s, options, old.header.kind == "relation") for s in sources
             )
             files = (re.match(r"learn (.*): rows", version.action) for version in history)
             rows, nones = starting.taught_again(
                 old, given, list(dict.fromkeys(f[1] for f in files if f))
             )
             record = choosing.choose(os.fspath(encoder), prefix, rows)
+            if (
+                prefix is None
+                and (before := old.header.encoder.recipe.prefix)
+                and not record.recipe.prefix
+            ):
+                warn(
+                    f"The prefix {before!r} is dropped. Give --prefix if the new encoder needs it."
+                )
             if record == old.header.encoder:
                 return _outcome(self._store.find(), False)
             header = old.header.model_copy(update={"encoder": record, "updates": 0})
@@ -248,7 +256,7 @@ class Learner:
           output: gets every row and column of `data` with the answers, after the last of them.
         """
         asked = Asked(top_k, abstain, threshold).check()
-        records = answering.rows_only(answering.read(data, options, labelled=False))
+        records = answering.read(data, options, labelled=False)
         predictor = self._open(version)
         near = self._neighbours_in(predictor, version) if explain else None
         answers = answering.answers([predictor], records, data, asked, near)
@@ -330,7 +338,8 @@ class Learner:
         def doubts() -> Iterator[Advice]:
             snapshot, predictor = self._snapshot(), self._open(None)
             records = _taught(
-                snapshot, None if data is None else answering.read(data, options, False)
+                snapshot,
+                None if data is None else answering.taught_texts(data, options, predictor.pairs),
             )
             encoder, ids = predictor.encoder, snapshot.header.ids()
             sizes = capacities(len(snapshot.header.labels), len(snapshot.taught))
@@ -356,7 +365,11 @@ class Learner:
 
         def rows() -> Iterator[Advice]:
             taught, predictor = self._snapshot().digests(), self._open(None)
-            new = {r.digest(): r for r in answering.read(data, options, False) if r.text}
+            new = {
+                r.digest(): r
+                for r in answering.read(data, options, False, pairs=predictor.pairs)
+                if r.text
+            }
             records = [new[digest] for digest in sorted(new.keys() - taught)]
             if len(records) < count:
                 warn(f"Rows in {readers.describe(data)} that are not yet taught: {len(records)}.")

@@ -51,8 +51,10 @@ def chances(
         scores = method.scores(classes.prototypes, classes.extra, features)[:, classes.columns]
         scores, gated = jax.numpy.where(fits, scores, scores - _RULED_OUT), None
         if (gates := classes.gates) is not None:
-            best = scores.argmax(axis=1)
-            gated = gates.active[best], gates.margins(features, gaps, best)
+            best, geometry = scores.argmax(axis=1), classes.familiarity.geometry
+            points = unit(geometry.place(features))
+            lead = gates.leads(points, best, (points * geometry.prototypes[best]).sum(axis=1))
+            gated = gates.active[best], gates.margins(features, gaps, best), lead
         found = calibration.chances(classes.curve, scores, classes.familiarity(features), gated)
         return scores, found * fits
 

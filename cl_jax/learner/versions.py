@@ -1,5 +1,6 @@
 """A model folder's versions, opened: as snapshots, with their encoders, and ready to answer."""
 
+import contextlib
 import threading
 from pathlib import Path
 
@@ -35,9 +36,9 @@ class Versions:
 
     def predictor(self, number: int | None = None) -> Predictor:
         """By default the version that is current in the folder at this moment."""
+        runtime.require_unforked()
         version, last = self.store.find(number), self._predictor
         if last is None or last[0] != version.sha256:
-            runtime.require_unforked()
             with self._lock:
                 if (last := self._predictor) is None or last[0] != version.sha256:
                     snapshot = self.snapshot(version.number)
@@ -69,7 +70,17 @@ class Versions:
         try:
             return choosing.find(header.encoder, header.kind, name)
         except UserError:
-            versions = self.store.index().versions
-            if not (name and any(v.action.startswith(MIGRATION) for v in versions)):
+            if not (name and self._is_of_another_version(name)):
                 raise
-        return choosing.find(header.encoder, header.kind, None)  # The copy is of the other one.
+        return choosing.find(header.encoder, header.kind, None)
+
+    def _is_of_another_version(self, name: str) -> bool:
+        """Whether this names the encoder on either side of a migration."""
+        migrations = [
+            own for own in self.store.index().versions if own.action.startswith(MIGRATION)
+        ]
+        for number in (n for own in migrations for n in (own.parent, own.number)):
+            with contextlib.suppress(UserError):
+                header = self.snapshot(number).header
+                return bool(choosing.find(header.encoder, header.kind, name))
+        return False

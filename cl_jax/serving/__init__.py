@@ -23,6 +23,8 @@ def serve(
 ) -> None:
     """It listens only once the model is warm. `Learner.serve` describes the arguments."""
     token = token or os.environ.get("CL_JAX_TOKEN")
+    if token and no_token:
+        raise UserError("--no-token contradicts the token that is given, or set in CL_JAX_TOKEN.")
     if not (token or no_token or _is_loopback(host)):
         raise UserError(
             f"Other machines could reach {host}. Set a token in CL_JAX_TOKEN, or give --no-token."

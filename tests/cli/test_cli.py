@@ -70,4 +70,5 @@ def test_predict_answers_a_pipe_row_by_row(run, encoder, plain):
             assert answer.get("id", label) == answer["label"] == label
         _, err = process.communicate("{broken\n")
     assert process.returncode == (0 if plain else 2)
-    assert ("standard input, line 3: invalid JSON" in err) != plain and "warning" not in err
+    assert ("standard input, line 3: invalid JSON" in err) != plain
+    assert not [own for own in err.splitlines() if "warning" in own and "unknown to" not in own]

@@ -138,6 +138,22 @@ def test_a_labelled_text_that_lists_entities_stays_a_text():
     assert read([listed() | {"relations": [], "label": "news"}]) == [(TEXT, "news", (None, None))]
 
 
+def test_one_reading_holds_for_a_whole_file():
+    bare = {"text": "Nothing here.", "category": "misc", "entities": [], "relations": []}
+    assert read([bare, doccano(), {"text": "No more."}]) == read([listed()])
+    rows = readers.read([bare, label_studio()], readers.ReadOptions(), labelled=False)
+    assert [row.text for row in rows] == [bare["text"], TEXT]
+    with pytest.warns(DataWarning, match="--format documents"):
+        assert read([listed() | {"label": "news"}]) == [(TEXT, "news", (None, None))]
+
+
+def test_doccano_may_count_an_emoji_as_two():
+    own = doccano()
+    for entity in own["entities"]:
+        entity.update(start_offset=entity["start_offset"] + 1, end_offset=entity["end_offset"] + 1)
+    assert read([own]) == read([listed()])
+
+
 def test_tacreds_types_are_read():
     row = {"token": ["a", "b"], "relation": "r", "subj_type": "PERSON", "obj_type": "CITY"}
     row |= {"subj_start": 0, "subj_end": 0, "obj_start": 1, "obj_end": 1}

@@ -112,7 +112,7 @@ def test_scores_are_calibrated_on_fresh_rows():
         labels = rng.integers(classes, size=count)
         return means[labels] + rng.normal(size=(count, 48)), labels
 
-    scale = calibration.fit([familiarity.trials(*draw(1000, 20), caps=None)])
+    scale = calibration.fit(familiarity.trials(*draw(1000, 20), caps=None))
     x, labels = draw(10_000, 25)
     scores = calibration.chances(scale.curve, np.asarray(head.scores(x)), familiarity(x))
     best, right = scores.max(axis=1), scores.argmax(axis=1) == labels

@@ -47,7 +47,13 @@ def test_migration_honours_every_edit_and_can_be_undone(model, other, tmp_path):
     before = model.predict(TEST)
     with pytest.raises(UserError, match=r"lacks 7: 5 of no class, 2 of 'first'. Name the files"):
         model.migrate(rows[2:], encoder=other)
-    assert model.migrate(rows, strays, text_rows(["topice"]), encoder=other)["version"] == 7
+    (tmp_path / "bare.txt").write_text("".join(f"{label}\t{text}\n" for text, label in rows))
+    assert (
+        model.migrate(tmp_path / "bare.txt", strays, text_rows(["topice"]), encoder=other)[
+            "version"
+        ]
+        == 7
+    )
 
     names = {"topica": "first", "topicb": "topicc"}
     direct = Learner(tmp_path / "direct", encoder=other)
@@ -57,6 +63,8 @@ def test_migration_honours_every_edit_and_can_be_undone(model, other, tmp_path):
     )
     assert_close(model.predict(TEST), direct.predict(TEST))
     assert model.predict(TEST) != before and model.diff(TEST)["before"] == 6
+    with pytest.raises(UserError, match="has no "):
+        Learner(tmp_path / "model", encoder=tmp_path).predict(TEST)
     model.rollback()
     assert model.predict(TEST) == before
 

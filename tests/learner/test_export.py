@@ -32,6 +32,9 @@ def test_an_export_answers_as_its_model_does_without_jax_or_taught_text(new, tmp
     content = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
     assert b'    "topica"' in content and not any(text.encode() in content for text, _ in rows)
 
+    example = (folder / "README.md").read_text().split("```")[1].removeprefix("python")
+    assert b"'score'" in subprocess.check_output([sys.executable, "-c", example], cwd=folder)
+
     size = (folder / "encoder.onnx").stat().st_size
     assert model.export(folder, int8=True)["agreement"] >= 90
     small = runtime.load(folder)

@@ -25,7 +25,7 @@ def test_given_entities_give_the_annotated_triples(extractor):
     found = extractor.evaluate(TEST)
     assert (found["f1"], found["accuracy"], found["rows"]) == (100, 100, 60)
     assert extractor.info()["joins"]["owns"] == {"head": ["Peop"], "tail": ["Thing"]}
-    with pytest.raises(UserError, match="record 1 is a document"):
+    with pytest.raises(UserError, match=r"record 1: .*`cl-jax extract`"):
         extractor.predict(TEST)
 
 
@@ -40,6 +40,12 @@ def test_one_relation_at_a_time_leaves_the_others_pairs_alone(extractor, new):
             ]
         )
     assert model.evaluate(TEST)["f1"] == 100
+    mended = [
+        d | {"relations": [r for r in d["relations"] if r["type"] == "owns"]} for d in documents(40)
+    ]
+    mended[1]["relations"] = []
+    model.relabel(mended)
+    assert model.info()["classes"] == {"owns": 19, "sees": 20}
 
 
 def test_a_pair_whose_types_fit_no_relation_gets_none(extractor):

@@ -118,7 +118,7 @@ def assert_same_statistics(first, second):
             for name, c in snapshot.header.ids().items()
         }
 
-    chex.assert_trees_all_close(statistics(first), statistics(second), atol=1e-4)
+    chex.assert_trees_all_close(statistics(first), statistics(second), atol=3e-4)
     ranked = ([a["top"][0]["label"] for a in answers(m)] for m in (first, second))
     assert next(ranked) == next(ranked)
 

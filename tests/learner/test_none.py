@@ -9,8 +9,8 @@ CLASSES, TEST = text_rows(TOPICS[:4]), text_rows(TOPICS[:4], 4, seed=1)
 
 
 def near(topic, seed=0):
-    """Rows that are mostly like a taught class's, but for one word."""
-    return [(f"{t} {topic} {topic}", "oos") for t, _ in text_rows(TOPICS[:2], 6, seed + 2)]
+    """Rows that are a taught class's, with one more word said three times."""
+    return [(f"{t} {topic} {topic} {topic}", "oos") for t, _ in text_rows(TOPICS[:2], 6, seed + 2)]
 
 
 def labels(model, rows):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cl_jax._util.errors import UserError
+from cl_jax._util.errors import UserError, warn
 from cl_jax.data.readers import entities, lines, records
 from cl_jax.data.readers.annotated import Document, Mention
 from cl_jax.data.readers.columns import ReadOptions
@@ -29,10 +29,15 @@ def read(paths: list[Path], options: ReadOptions) -> Iterator[Fields]:
     for path in paths:
         text = lines.whole(path.with_suffix(".txt"), options.encoding)
         marks = lines.whole(path, options.encoding)
-        document = None
-        with contextlib.suppress(UserError):  # Its line ends may have changed since.
-            document = _document(path, text, marks)
-        yield str(path), document or _document(path, text.replace("\r\n", "\n"), marks)
+        yield str(path), _fitting(path, text, marks)
+
+
+def _fitting(path: Path, text: str, marks: str) -> Document:
+    """The offsets may count a byte-order mark, or line ends as they were before a checkout."""
+    for other in (text, "\ufeff" + text, text.replace("\r\n", "\n")):
+        with contextlib.suppress(UserError):
+            return _document(path, other, marks)
+    return _document(path, text, marks)
 
 
 def _document(path: Path, text: str, marks: str) -> Document:
@@ -46,6 +51,9 @@ def _document(path: Path, text: str, marks: str) -> Document:
                 )
                 mentions[found[1]] = Mention(*span, found[2])
             elif found := _RELATION.fullmatch(line):
+                if "E" in (found[2][0], found[3][0]):
+                    warn(f"{path}, line {number}: a relation of an event is left out.")
+                    continue
                 if missing := {found[2], found[3]} - mentions.keys():
                     raise ValueError(f"{min(missing)} is not an entity of this file")
                 relations.append(

@@ -8,7 +8,17 @@ from typing import Any
 
 from cl_jax._util.errors import UserError, quote
 
-FORMATS = "csv", "headerless", "lines", "json", "by-class", "fasttext", "rasa", "semeval"
+FORMATS = (
+    "csv",
+    "headerless",
+    "lines",
+    "json",
+    "by-class",
+    "documents",
+    "fasttext",
+    "rasa",
+    "semeval",
+)
 
 
 def _named(*entities: str) -> str:

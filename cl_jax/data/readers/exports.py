@@ -17,12 +17,12 @@ def row(origin: str, value: Any, options: ReadOptions, labelled: bool) -> list[F
     """A tool's row with its text and label as plain fields. Any other row stays as it is."""
     if is_spacy(value):
         value = {"text": value[0]} | value[1]
-    if (
-        isinstance(value, dict)
-        and not _DOCUMENT_MARKS.isdisjoint(value)
-        and (document := annotated.row(origin, value, options))
-    ):
-        return document
+    plain = _plain(origin, value, options, labelled)
+    doubtful = isinstance(value, dict) and not _DOCUMENT_MARKS.isdisjoint(value)
+    return [(origin, annotated.Either(value, plain))] if doubtful else plain
+
+
+def _plain(origin: str, value: Any, options: ReadOptions, labelled: bool) -> list[Fields]:
     if isinstance(value, dict) and not _MARKS.isdisjoint(value):
         for name, reader in _TOOLS.items():
             if found := reader(value, options):
@@ -115,5 +115,5 @@ def _dicts(values: Any) -> list[dict[str, Any]]:
 
 
 _TOOLS = {"Label Studio": _label_studio, "Prodigy": _prodigy, "spaCy": _spacy, "doccano": _doccano}
-_DOCUMENT_MARKS = {"relations", "annotations"}
+_DOCUMENT_MARKS = {"relations", "entities", "spans", "annotations"}
 _MARKS = {"data", "answer", "cats", "label"}

@@ -48,7 +48,7 @@ def _seekable(stream: io.BufferedReader, packed: bool = False) -> Any:
 def _text(lines: Lines, options: ReadOptions, labelled: bool) -> Iterator[Fields]:
     suffix = Path(lines.name.lower().removesuffix(".gz")).suffix
     kind = options.format or _recognized(lines, suffix, labelled)
-    if kind in ("json", "by-class"):
+    if kind in ("json", "by-class", "documents"):
         return documents.read(lines, options, labelled)
     if kind == "rasa":
         return rasa.read(lines)

@@ -92,7 +92,8 @@ def of_objects(rows: Iterable[Any], name: str) -> list[Record]:
 def require_kind(records: Iterable[Record], pairs: bool) -> None:
     if stray := next((record for record in records if bool(record.entities) != pairs), None):
         raise UserError(
-            f"{stray.origin}: this model reads entity pairs, but the row has no head and tail."
+            f"{stray.origin}: this model reads entity pairs, but the row has no head and tail. "
+            "`cl-jax extract` takes whole documents."
             if pairs
             else f"{stray.origin}: this model reads plain texts, but the row has entities."
         )

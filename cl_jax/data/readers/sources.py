@@ -46,15 +46,22 @@ def describe(source: Source) -> str:
 
 
 def read(
-    source: Source, options: ReadOptions, labelled: bool, reading: Reading | None = None
+    source: Source,
+    options: ReadOptions,
+    labelled: bool,
+    reading: Reading | None = None,
+    pairs: bool = False,
 ) -> Iterator[Record]:
     """Yields each row as it is read, and fills in `reading`. All are texts, or all entity pairs.
 
-    Where labels are not asked for, a row with no text is no fault: its `text` is empty.
+    Where labels are not asked for, a row with no text is no fault: its `text` is empty. An
+    annotated document is then one row, unless `pairs` asks for its entity pairs.
     """
     first, reading = None, reading or Reading()
     spellings: dict[str, set[str]] = {}
-    for record, spelling in _parsed(source, options, labelled, reading):
+    for record, spelling in _parsed(
+        _kept(source, options, labelled, reading, pairs), options, labelled, reading
+    ):
         if first is None and record.text:
             first = record
             reading.columns = (
@@ -79,10 +86,10 @@ def read(
 
 
 def read_documents(source: Source, options: ReadOptions) -> Iterator[Document]:
-    """A row is a document. So is a whole `.txt` file, unless a format is named."""
+    """A row is a document. So is a whole text file, unless a format is named."""
     path = Path(os.path.expanduser(source if isinstance(source, str | os.PathLike) else "-"))
     if (
-        path.suffix.lower() == ".txt"
+        path.suffix.lower() in (".txt", ".md", ".rst")
         and path.is_file()
         and not (options.format or brat.files(path))
     ):
@@ -96,13 +103,13 @@ def read_documents(source: Source, options: ReadOptions) -> Iterator[Document]:
 
 def rows(source: Source, options: ReadOptions) -> Iterator[Fields]:
     """Each row's origin and fields, unchecked."""
-    return _kept(source, options, False, Reading())
+    return _kept(source, options, False, Reading(), True)
 
 
 def _parsed(
-    source: Source, options: ReadOptions, labelled: bool, reading: Reading
+    found: Iterator[Fields], options: ReadOptions, labelled: bool, reading: Reading
 ) -> Iterator[tuple[Record, str]]:
-    for origin, fields in _kept(source, options, labelled, reading):
+    for origin, fields in found:
         if type(fields) is Document:
             reading.documents += 1
             yield from ((record, record.label) for record in sentences.records(fields))
@@ -111,10 +118,11 @@ def _parsed(
 
 
 def _kept(
-    source: Source, options: ReadOptions, labelled: bool, reading: Reading
+    source: Source, options: ReadOptions, labelled: bool, reading: Reading, documents: bool
 ) -> Iterator[Fields]:
     skipped: dict[str, list[str]] = collections.defaultdict(list)
-    for origin, fields in _fields(source, options, labelled):
+    found = _fields(source, options, labelled, labelled or documents)
+    for origin, fields in annotated.settled(found, options, labelled, documents):
         if type(fields) is Format:
             reading.format = fields.name
         elif type(fields) is Skipped:
@@ -134,7 +142,9 @@ def unlabelled(path: str, pairs: bool) -> list[Record]:
     return found
 
 
-def _fields(source: Source, options: ReadOptions, labelled: bool) -> Iterator[Fields]:
+def _fields(
+    source: Source, options: ReadOptions, labelled: bool, documents: bool
+) -> Iterator[Fields]:
     name = describe(source)
     if not isinstance(source, str | os.PathLike):
         yield from objects.read(source, options, labelled)
@@ -143,7 +153,12 @@ def _fields(source: Source, options: ReadOptions, labelled: bool) -> Iterator[Fi
         if source == "-":
             with open(sys.stdin.fileno(), "rb", BLOCK, closefd=False) as stream:
                 yield from formats.read(stream, name, options, labelled)  # type: ignore[arg-type]
-        elif marked := brat.files(path := Path(os.path.expanduser(source))):
+            return
+        path, marks = (
+            Path(os.path.expanduser(source)),
+            documents and options.format in (None, "documents"),
+        )
+        if marks and (marked := brat.files(path)):
             yield from brat.read(marked, options)
         elif path.is_dir():
             yield from _folder(path, options, labelled)

@@ -88,7 +88,7 @@ def write(predictor: Predictor, version: Version, folder: Path, int8: bool) -> N
 
 
 def write_card(predictor: Predictor, check: Exported, folder: Path) -> None:
-    source = resources.files(__package__).joinpath("card.md").read_text("utf-8")
+    source = resources.files(__package__).joinpath("card.md.jinja").read_text("utf-8")
     encoder, labels = (
         predictor.header.encoder,
         [json.dumps(own, ensure_ascii=False) for own in predictor.labels],
