@@ -123,7 +123,7 @@ class Template:
             raise UserError("Entity pairs are read at a mask token, which this encoder lacks.")
         pieces = self._fixed | {"{head}": head.ids, "{tail}": tail.ids}
         room = max_length - 2 - sum(len(pieces[part]) for part in self._parts) - 4 * prompt.marked
-        kept, spans = _window(own, sentence, room)
+        kept, spans = _window(own, sentence, room, self.tokenizer)
         if prompt.marked:
             kept, spans = _mark(kept, spans, special.markers)
         pieces["{sentence}"], tokens = kept, [special.start]
@@ -157,11 +157,13 @@ def mean_of_windows(features: np.ndarray, lengths: np.ndarray, firsts: np.ndarra
     return means.astype(np.float32)
 
 
-def _window(example: Input, sentence: Encoded, room: int) -> tuple[list[int], np.ndarray]:
+def _window(
+    example: Input, sentence: Encoded, room: int, tokenizer: Tokenizer
+) -> tuple[list[int], np.ndarray]:
     """The `room` tokens of a sentence nearest to an entity, and the entities' spans in them."""
-    starts, ends = np.reshape(sentence.offsets, (-1, 2)).T
-    overlaps = np.array([(starts < end) & (ends > start) for start, end in example.entities or ()])
-    inside, kept = np.flatnonzero(overlaps.any(axis=0)), np.arange(len(starts))
+    covered = [tokenizer.covering(example.text, sentence, span) for span in example.entities or ()]
+    overlaps = np.array(covered, bool)
+    inside, kept = np.flatnonzero(overlaps.any(axis=0)), np.arange(len(sentence.ids))
     if len(inside) > room:
         raise TooLong(
             f"{example.origin}: the prompt and both entities do not fit encoder.max_length. "

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import tokenizers
 
@@ -40,6 +40,9 @@ class Tokenizer:
         backend.no_padding()
         backend.no_truncation()
         backend.encode_special_tokens = True  # A literal "[MASK]" in the data is ordinary text.
+        self._adopt(backend, special)
+
+    def _adopt(self, backend: Any, special: SpecialTokens) -> None:
         self.backend, self.special = backend, special
         added = {n for n, token in backend.get_added_tokens_decoder().items() if token.special}
         own = special.start, special.separator, special.mask, *special.markers
@@ -58,6 +61,10 @@ class Tokenizer:
             for own in found:
                 encoded = Encoded(own.ids, own.offsets)
                 yield encoded if self._reserved.isdisjoint(encoded.ids) else self._spelt(encoded)
+
+    def covering(self, text: str, encoded: Encoded, span: tuple[int, int]) -> list[bool]:
+        """Which tokens hold any of a span's characters."""
+        return [start < span[1] and end > span[0] for start, end in encoded.offsets]
 
     def legibility(self, text: str, encoded: Encoded) -> Legibility:
         unknown = self.special.unknown
@@ -83,6 +90,40 @@ class Tokenizer:
             spelt.ids.extend(parts)
             spelt.offsets.extend([at] * len(parts))
         return spelt
+
+
+class OffsetlessTokenizer(Tokenizer):
+    """For an export on tokenizers 1, which does not say where a token is in its text."""
+
+    def __init__(self, backend: Any, special: SpecialTokens) -> None:
+        backend.padding = backend.truncation = None
+        self._adopt(backend.compile(), special)
+
+    def encode(self, texts: Sequence[str]) -> Iterator[Encoded]:
+        for text in texts:
+            ids = list(
+                self.backend.encode(text, add_special_tokens=False, encode_special_tokens=True).ids
+            )
+            encoded = Encoded(ids, [(0, 0)] * len(ids))
+            yield encoded if self._reserved.isdisjoint(ids) else self._spelt(encoded)
+
+    def covering(self, text: str, encoded: Encoded, span: tuple[int, int]) -> list[bool]:
+        """From the tokens of the text before the span, and of the text up to its end."""
+        before, through = (
+            own.ids for own in self.encode([text[: span[0]].rstrip(), text[: span[1]]])
+        )
+        first, last = (
+            next((n for n, token in enumerate(own) if encoded.ids[n : n + 1] != [token]), len(own))
+            for own in (before, through)
+        )
+        return [first <= n < last + (last < len(through)) for n in range(len(encoded.ids))]
+
+    def legibility(self, text: str, encoded: Encoded) -> Legibility:
+        """It tells only whether anything can be read."""
+        known = [token for token in encoded.ids if token != self.special.unknown]
+        lost = len(known) < len(encoded.ids) and _letters(text)
+        readable = not lost or any(_letters(self.backend.id_to_token(token)) for token in known)
+        return "good" if known and readable else "none"
 
 
 def _letters(text: str) -> int:

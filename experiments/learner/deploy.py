@@ -157,8 +157,10 @@ def main() -> None:
                 "ONNX Runtime int8": bare("onnx/model_quantized.onnx"),
             }
             figures["speed"] = side_by_side(sides, texts)
+            provenance.publish(figures, arguments.output)
         if "fidelity" in arguments.parts:
             figures["fidelity"] = fidelity(model, scratch, texts, gold)
+            provenance.publish(figures, arguments.output)
         if "server" in arguments.parts:
             figures["server"] = load.run(model, scratch / "model", test)
     provenance.publish(figures, arguments.output)

@@ -1,3 +1,6 @@
+import types
+
+import numpy as np
 import pytest
 
 from cl_jax._util.errors import UserError
@@ -5,6 +8,7 @@ from cl_jax.data import prompts
 from cl_jax.data.benchmarks import demo
 from cl_jax.data.example import Example
 from cl_jax.data.templates import Prompt, Template
+from cl_jax.data.tokenizer import OffsetlessTokenizer
 from cl_jax.models import hub
 
 
@@ -69,3 +73,20 @@ def test_markers_surround_entities_that_touch(words):
     text, rows = words("topicb topica wordb worda", ("topica wordb", "topicb"), 10, **options)
     assert text == "[CLS] [MASK] [unused2] topicb [unused3] [unused0] topica wordb [unused1] [SEP]"
     assert rows.entities[0].tolist() == [[6, 8], [3, 4]]
+
+
+def test_without_offsets_an_export_builds_the_same_rows(encoder):
+    usual = hub.load_tokenizer(encoder)
+
+    class Compiled:  # As in tokenizers 1.
+        def __getattr__(self, name):
+            return getattr(usual.backend, name)
+
+        def encode(self, text, add_special_tokens, encode_special_tokens):
+            return usual.backend.encode(text, add_special_tokens=add_special_tokens)
+
+    other = OffsetlessTokenizer(types.SimpleNamespace(compile=Compiled), usual.special)
+    pair = Example("worda [topica wordb] topicb", 0, ((7, 19), (21, 27)))
+    examples = [pair, Example("\u0e01\u0e02 [", 0), Example("[MASK] worda", 0)]
+    rows = [Template(Prompt(), own).rows(examples, 32) for own in (usual, other)]
+    np.testing.assert_equal(*rows)

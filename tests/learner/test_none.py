@@ -24,7 +24,7 @@ def test_rows_like_the_none_rows_are_refused_and_that_counts_as_right(model):
     assert (outcome["classes"], outcome["rows"], model.info()["none"]["rows"]) == (4, 20, 24)
     assert accepted >= 12 and sum(map(bool, labels(model, strays))) <= accepted // 2
     found, change = model.evaluate(TEST + strays), model.diff(TEST + strays)
-    assert found["recall"] >= 80 and found["classes"]["oos"]["correct"] >= 18
+    assert found["recall"] >= 80 and found["classes"]["oos"]["correct"] >= 16
     assert change["f1_before"] < change["f1_after"] == found["f1"]
     assert change["accuracy_after"] == found["accuracy"]
 

@@ -15,7 +15,7 @@ from cl_jax._util.errors import UserError
 from cl_jax.data import templates
 from cl_jax.data.readers.records import of_objects
 from cl_jax.data.templates import Prompt, Template, TokenRow
-from cl_jax.data.tokenizer import SpecialTokens, Tokenizer
+from cl_jax.data.tokenizer import OffsetlessTokenizer, SpecialTokens, Tokenizer
 from cl_jax.learner.joins import Joins
 from cl_jax.learner.judging import Asked, Judge
 from cl_jax.learner.results import Answer
@@ -45,7 +45,8 @@ class Export(Judge):
             self.pairs, self.knows_none = own["kind"] == "relation", own["knows_none"]
             self.joins, self.most_tokens = Joins(own["joins"], own["types"]), own["most_tokens"]
             backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-            tokenizer = Tokenizer(backend, SpecialTokens(**own["special_tokens"]))
+            kind = Tokenizer if tokenizers.__version__.startswith("0.") else OffsetlessTokenizer
+            tokenizer = kind(backend, SpecialTokens(**own["special_tokens"]))
             self.template = Template(Prompt(**own["prompt"]), tokenizer)
             threads = threads or _cores()
             # One row is fastest with all cores on it, and many rows with a batch on each core.
