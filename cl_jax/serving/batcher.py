@@ -13,7 +13,7 @@ from cl_jax.learner.judging import Asked
 from cl_jax.learner.results import Answer
 from cl_jax.serving.watcher import Served, Watcher
 
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE, _EFFICIENT_ROWS, _LINGER_MILLISECONDS = 256, 64, 8
 Result = tuple[int, list[Answer]]
 
 
@@ -46,7 +46,7 @@ class _Request:
 
 
 class Batcher:
-    """No request waits for others to arrive. One version answers all of a request's rows."""
+    """A lone request waits for no other. One version answers all of a request's rows."""
 
     def __init__(self, watcher: Watcher, observe: Callable[[int], None]) -> None:
         self._watcher, self._observe = watcher, observe
@@ -77,6 +77,12 @@ class Batcher:
                     request.result.set_exception(result)
                 else:
                     request.result.set_result(result)
+            # Busy clients ask again at once. Without them, two groups would take turns for ever.
+            expected = len(self._waiting) + len(batch)
+            for _ in range(_LINGER_MILLISECONDS if self._waiting and rows < _EFFICIENT_ROWS else 0):
+                if len(self._waiting) >= expected:
+                    break
+                await asyncio.sleep(0.001)
 
 
 def _answered(served: Served, batch: Sequence[_Request]) -> list[Result | Exception]:

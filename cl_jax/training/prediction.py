@@ -43,7 +43,9 @@ class Programs:
         for length in sorted({min(length, model.window) for length in lengths}):
             most = max(plan.inference_tokens // length, 1)
             counts = (
-                {most, max(most // 32, 1)} if plan.accelerated else {most, max(most // 4, 1), 1}
+                {most, max(most // 32, 1)}
+                if plan.accelerated
+                else {most, max(most // 4, 1), 1, most // 2 if length == 64 else 1}
             )
             self.counts[length] = [count * devices.count for count in counts]
 

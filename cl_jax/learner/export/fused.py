@@ -30,8 +30,12 @@ def _linear(graph: Graph, x: Value, weight: Value, *bias: Value) -> str:
 
 def _integer_product(graph: Graph, x: str, weight: np.ndarray) -> str:
     """Each token has a scale of its own. One for a batch would let rows affect each other."""
-    highest, lowest = (graph.add(kind, x, [-1]) for kind in ("ReduceMax", "ReduceMin"))
-    reach = graph.add("Max", highest, graph.add("Neg", lowest), np.float32(1e-9))
+    if x.startswith("Gelu"):  # It is never below -0.17, which spares a pass over the widest input.
+        reach = graph.add("Max", graph.add("ReduceMax", x, [-1]), np.float32(0.17))
+    else:
+        reach = graph.add(
+            "Max", graph.add("ReduceMax", graph.add("Abs", x), [-1]), np.float32(1e-9)
+        )
     step, zero = np.float32(1 / _INPUT_RANGE), np.uint8(128)
     inputs = graph.add(
         "QuantizeLinear", graph.add("Mul", x, graph.add("Reciprocal", reach)), step, zero

@@ -117,7 +117,9 @@ def _session(path: Path, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Idle cores stay free.
-    return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    slow = ["SkipLayerNormFusion"]  # On a CPU it takes three times as long as its two parts.
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(str(path), options, providers, disabled_optimizers=slow)
 
 
 def _batches(lengths: np.ndarray) -> Iterator[list[int]]:
