@@ -1,10 +1,35 @@
 """Pieces that the encoders share."""
 
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import traverse_util
 from jax.typing import DTypeLike
+
+
+class Dropout(nn.Module):
+    """`nn.Dropout` with cheaper masks. Drawing JAX's own takes a CPU much of a training step."""
+
+    rate: float
+    deterministic: bool
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if self.deterministic or not self.rate:
+            return x
+        bits = jax.lax.iota(jnp.uint32, x.size).reshape(x.shape)
+        for word in jax.random.bits(self.make_rng("dropout"), (2,), jnp.uint32):
+            bits = _mixed(bits ^ word)
+        return jnp.where(bits >= np.uint32(self.rate * 2**32), x / (1 - self.rate), 0)
+
+
+def _mixed(bits: jax.Array) -> jax.Array:
+    """MurmurHash3's last step: each bit that goes in flips about half of those that come out."""
+    bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
+    return bits ^ bits >> 16
 
 
 def attend(
@@ -13,7 +38,7 @@ def attend(
     value: jax.Array,
     visible: jax.Array,
     heads: int,
-    dropout: nn.Dropout,
+    dropout: Callable[[jax.Array], jax.Array],
     bias: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     """Multi-head attention of `[B, Q, D]` queries over `[B, K, D]` keys and values.

@@ -16,6 +16,7 @@ from cl_jax.core.arrays import Array, Params, PyTree, unit
 from cl_jax.core.rows import Batch
 from cl_jax.models.blueprint import Blueprint
 from cl_jax.models.features import Place
+from cl_jax.models.layers import Dropout
 from cl_jax.models.pooling import embedding, pool
 from cl_jax.models.tools import PackedTools, UnrolledTools
 
@@ -38,7 +39,7 @@ class _Layer(nn.Module):
         blueprint, architecture = self.blueprint, self.blueprint.architecture
         places = blueprint.places(self.top)
         narrow = self.top and places | {blueprint.pooling} == {"readout"}
-        dropout = nn.Dropout(blueprint.dropout, deterministic=not self.train)
+        dropout = Dropout(blueprint.dropout, deterministic=not self.train)
         kind = UnrolledTools if blueprint.unrolled else PackedTools
         tools = kind(self, blueprint, batch, narrow, dropout, index, shared)
         x = architecture.layer(tools, x)
@@ -89,7 +90,7 @@ class Network(nn.Module):
 
         if batch.states is None:
             x = blueprint.architecture.embed(batch)
-            x = nn.Dropout(blueprint.dropout, deterministic=not train)(x)
+            x = Dropout(blueprint.dropout, deterministic=not train)(x)
             x = stack(LOWER, x, range(lower))[0] if lower else x
         else:
             x, batch = jnp.asarray(batch.states), batch._replace(states=None)

@@ -23,7 +23,7 @@ class PackedTools:
     blueprint: Blueprint
     batch: Batch
     narrow: bool
-    dropout: nn.Dropout
+    dropout: layers.Dropout
     index: Array
     shared: PyTree
 
