@@ -14,6 +14,7 @@ from cl_jax.data import templates
 _TRAINING_SLOTS = 8
 # Each length costs seconds of compiling, so they lie close only where five sentences mostly fall.
 _LENGTHS = (32, 64, 96, 128, 192, 224, 256)
+_TRAINING_LENGTHS = (*_LENGTHS, 288, 320)  # Where eight fall.
 _OWN_LENGTHS = (10, 12, 14, 16, 20, 24, 32, 40, 48, 64)
 
 
@@ -69,7 +70,7 @@ def pack_for_training(rows: Rows, members: Sequence[int], size: int, shards: int
 
     for row in sorted(members, key=lambda row: -rows.lengths[row]):
         min((pack for pack in packs if len(pack) < slots), key=filled).append(row)
-    return lay_out(rows, packs, _bucket(max(map(filled, packs))), slots)
+    return lay_out(rows, packs, _bucket(max(map(filled, packs)), _TRAINING_LENGTHS), slots)
 
 
 def pack_for_inference(rows: Rows, packs: int, slots: int) -> Iterator[Batch]:
@@ -151,15 +152,14 @@ def _fill_packs(lengths: np.ndarray, capacity: int, slots: int) -> list[list[int
     return packs
 
 
-def _bucket(length: int) -> int:
+def _bucket(length: int, table: Sequence[int]) -> int:
     """The pack length for `length` tokens. Past the table there are two lengths an octave."""
-    fitting = (known for known in _LENGTHS if known >= length)
+    fitting = (known for known in table if known >= length)
     return next(fitting, None) or _round_up(length, 2 ** ((length - 1).bit_length() - 2))
 
 
 def _round_up_finely(length: int) -> int:
-    fitting = (known for known in _OWN_LENGTHS if known >= length)
-    return next(fitting, None) or _bucket(length)
+    return _bucket(length, sorted((*_OWN_LENGTHS, *_LENGTHS)))
 
 
 def _round_up_coarsely(length: int) -> int:

@@ -51,3 +51,10 @@ def test_windows_hold_each_token_once_between_the_rows_own_ends(lengths, size):
         parts = [pieces.tokens[index, : pieces.lengths[index]].tolist() for index in own]
         assert {(part[0], part[-1]) for part in parts} == {(whole[0], whole[-1])}
         assert [token for part in parts for token in part[1:-1]] == whole[1:-1]
+
+
+def test_training_batches_of_sixteen_sentences_waste_under_an_eighth():
+    lengths = np.random.default_rng(0).normal(35, 8, 320).clip(12, 90).astype(int)
+    rows = random_rows(lengths, max_length=128)
+    batches = [packing.pack_for_training(rows, range(i, i + 16), 16, 1) for i in range(0, 320, 16)]
+    assert lengths.sum() / sum(batch.tokens.size for batch in batches) > 7 / 8
