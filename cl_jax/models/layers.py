@@ -57,19 +57,38 @@ def attend(
     return mixed.swapaxes(1, 2).reshape(query.shape), weights
 
 
-@jax.custom_vjp
-def _product(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return x @ kernel
+def _bfloat16_on_cpu(x: jax.Array) -> bool:
+    return x.dtype == jnp.bfloat16 and jax.default_backend() == "cpu"
+
+
+def _on_cpu_units(x: jax.Array, y: jax.Array, axis: int = 0) -> jax.Array:
+    """Sums over `x`'s last axis and `y`'s `axis`, in the form that XLA gives to bfloat16 units.
+
+    XLA converts both arrays to float32 if the result is bfloat16, or the sum is over `x`'s rows.
+    """
+    axes = (((1,), (axis,)), ((), ()))
+    return jax.lax.dot_general(x, y, axes, preferred_element_type=jnp.float32).astype(x.dtype)
+
+
+def _forward(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return _on_cpu_units(x, kernel) if _bfloat16_on_cpu(x) else x @ kernel
+
+
+_product = jax.custom_vjp(_forward)
 
 
 def _product_backward(
     saved: tuple[jax.Array, jax.Array], dy: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     x, kernel = saved
+    if _bfloat16_on_cpu(x):
+        # Flattening keeps XLA from folding the transposition back into the product.
+        transposed = jax.lax.optimization_barrier(x.T.ravel()).reshape(x.T.shape)
+        return _on_cpu_units(dy, kernel, 1), _on_cpu_units(transposed, dy)
     return dy @ kernel.T, jnp.einsum("ti,to->io", x, dy)
 
 
-_product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _product_backward)
+_product.defvjp(lambda x, kernel: (_forward(x, kernel), (x, kernel)), _product_backward)
 
 
 def dense(width: int, dtype: DTypeLike, name: str, bias: bool = True) -> nn.Dense:

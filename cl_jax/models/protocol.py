@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 from cl_jax._util.compiler import Arithmetic
 from cl_jax.core.arrays import Metric, Params, PyTree
@@ -36,6 +37,7 @@ class Model(Protocol):
     Attributes:
       width: the size of a feature.
       depth: the number of layers.
+      dtype: of its products.
       pooling: `readout` for entity pairs, and `mean` for plain texts.
       head: `cosine` if its classes are prototypes, `dot` if they are a trained linear layer.
       independent_rows: whether, outside training, a row's feature ignores the other rows.
@@ -47,6 +49,9 @@ class Model(Protocol):
 
     @property
     def depth(self) -> int: ...
+
+    @property
+    def dtype(self) -> DTypeLike: ...
 
     @property
     def pooling(self) -> Pooling: ...

@@ -148,6 +148,10 @@ class TransformerClassifier:
         return self.config.width
 
     @property
+    def dtype(self) -> DTypeLike:
+        return self.config.dtype
+
+    @property
     def independent_rows(self) -> bool:
         return not self.config.ibca or self.config.test_context != "neighbour"
 

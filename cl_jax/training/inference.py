@@ -33,8 +33,8 @@ class Inference:
     def __init__(self, model: Model, devices: Devices) -> None:
         self.model, self.devices = model, devices
         self.lower: LowerCache | None = None
-        # Eigen matches or beats YNNPACK in a wide model's forward pass, and loses elsewhere.
-        eigen = compiler.platform() == "cpu" and model.width >= 768
+        # Eigen matches or beats YNNPACK in a wide float32 forward pass, and loses elsewhere.
+        eigen = compiler.platform() == "cpu" and model.width >= 768 and model.dtype == jnp.float32
         self.options = {"xla_cpu_experimental_ynn_fusion_type": ""} if eigen else {}
         self._features = devices.batch_program("features", self._batch_features, self.options)
         self._inputs = devices.batch_program("kernel inputs", self._added_inputs, self.options)

@@ -94,6 +94,26 @@ def test_bfloat16_products_give_close_float32_features(encoder):
     assert 1e-4 < np.abs(exact - rounded).max() < 0.1
 
 
+def test_bfloat16_products_give_close_float32_gradients(encoder):
+    batch = packing.one_per_pack(ROWS, range(5), 5, 1)
+
+    def gradients(dtype):
+        model, params = load(encoder, dtype=dtype)
+        weights = np.random.default_rng(0).normal(size=model.width)
+
+        def loss(params):
+            return (model.features(params, batch, None, None) * weights).sum()
+
+        return jax.tree.leaves_with_path(jax.jit(jax.grad(loss))(params))
+
+    pairs = zip(gradients(jnp.float32), gradients(jnp.bfloat16), strict=True)
+    kernels = [(exact, own) for (path, exact), (_, own) in pairs if path[-1].key == "kernel"]
+    assert kernels
+    for exact, rounded in kernels:
+        assert rounded.dtype == jnp.float32
+        assert 0 < np.linalg.norm(exact - rounded) < 0.05 * np.linalg.norm(exact)
+
+
 def test_dropout_acts_in_training_only(encoder):
     batch = packing.one_per_pack(ROWS, range(5), 5, 1)
     plain, noisy = load(encoder), load(encoder, dropout=0.2)
