@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from cl_jax._util.errors import DataWarning, UserError
+from cl_jax.runtime.errors import DataWarning, UserError
 
 if TYPE_CHECKING:
     from cl_jax.learner import Learner

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from cl_jax._util.errors import UserError, needs_extra
 from cl_jax.data import readers
 from cl_jax.learner import memory
+from cl_jax.runtime.errors import UserError, needs_extra
+from cl_jax.runtime.records.labels import class_name
 
 with needs_extra("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin
@@ -81,7 +82,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
         rows = memory.labelled(records, _names(targets))
         if fresh:
             encoder = None if self.encoder is None else os.fspath(self.encoder)
-            model = memory.Model.blank(rows, encoder, self.prefix, self.method, self.settings or {})
+            model = memory.Model.blank(
+                rows,
+                encoder=encoder,
+                prefix=self.prefix,
+                method=self.method,
+                method_settings=self.settings or {},
+            )
         else:
             model = self.model_
         self.model_: memory.Model = model.taught(rows)
@@ -100,4 +107,4 @@ def _records(X: Any) -> list[readers.Record]:
 def _names(labels: np.ndarray) -> list[str]:
     """1 and 1.0 are one class to scikit-learn."""
     plain = (int(own) if isinstance(own, float) else own for own in labels.tolist())
-    return [readers.records.check_label(own).strip() for own in plain]
+    return [class_name(own).strip() for own in plain]

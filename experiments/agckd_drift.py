@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from cl_jax import configs
-from cl_jax._util import provenance, runtime
+from cl_jax._util import process, provenance
 from cl_jax.cli.run import parse_overrides
 from cl_jax.core import metrics
 from cl_jax.core.arrays import rank_in_class
@@ -57,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments, words = parser.parse_known_args()
-    runtime.configure()
+    process.configure()
     settings = configs.load("fewrel.py", parse_overrides(words))
     corpora = {shots: with_shots(load_corpus(settings), shots == 10) for shots in (5, 10)}
     figures = {shots: accuracies(settings, corpus) for shots, corpus in corpora.items()}

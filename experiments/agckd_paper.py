@@ -11,10 +11,10 @@ import functools
 import sys
 from pathlib import Path
 
-from cl_jax._util import runtime
-from cl_jax._util.errors import UserError
+from cl_jax._util import process
 from cl_jax.cli.run import parse_overrides
 from cl_jax.cli.sweep import add_options, execute
+from cl_jax.runtime.errors import UserError
 
 BASELINES = ["frozen", "finetune", "cumulative", "conpl"]
 ABLATIONS = ["agckd,correction=False", "agckd,decomposition=False", "agckd,placement=gradient"]
@@ -28,7 +28,7 @@ def main() -> None:
     add_options(parser, Path("runs/agckd_paper"))
     arguments, rest = parser.parse_known_args()
     overrides, workdir = parse_overrides(rest), arguments.workdir
-    runtime.configure()
+    process.configure()
     from cl_jax.runs import sweep
 
     plan = functools.partial(sweep.plan, orders=arguments.orders)

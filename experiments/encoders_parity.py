@@ -13,12 +13,12 @@ import numpy as np
 import torch
 import transformers
 
-from cl_jax._util import provenance, runtime
+from cl_jax._util import process, provenance
 from cl_jax._util.compiler import Arithmetic
 from cl_jax.data import prompts
 from cl_jax.data.example import Example
-from cl_jax.data.templates import Prompt, Template
 from cl_jax.models import hub, pretrained
+from cl_jax.runtime.tokens.templates import Prompt, Template
 
 ENCODERS = (
     "FacebookAI/roberta-base",
@@ -69,7 +69,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
-    runtime.configure()
+    process.configure()
     provenance.publish({"encoders": {name: gaps(name) for name in ENCODERS}}, arguments.output)
 
 

@@ -11,7 +11,7 @@ import hypothesis
 import pytest
 
 from cl_jax import Learner
-from cl_jax._util import runtime
+from cl_jax._util import process
 from cl_jax.data.benchmarks import demo
 from tests.helpers import (
     FILLER,
@@ -26,6 +26,7 @@ from tests.helpers import (
 
 # Tiny models spend their time compiling, mostly in LLVM's optimizer. XLA's own passes still run.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Some tests import it themselves.
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None)
 hypothesis.settings.load_profile("quick")
 
@@ -41,7 +42,7 @@ def private_environment(tmp_path_factory):
         patch.setenv("CL_JAX_CACHE", os.fspath(tmp_path_factory.mktemp("cache")))
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.delenv("CL_JAX_DATA", raising=False)
-        runtime.configure()  # Tests and their subprocesses share one compile cache.
+        process.configure()  # Tests and their subprocesses share one compile cache.
         yield
 
 
@@ -126,7 +127,7 @@ def base(encoder, tmp_path_factory):
 def new(base, encoder, tmp_path):
     def new(name="new", *files):
         learner = Learner(tmp_path / name, encoder=encoder)
-        learner._versions.encoders = list(base._versions.encoders)
+        learner._folder.encoders = list(base._folder.encoders)
         for rows in files:
             learner.learn(rows)
         return learner
@@ -136,7 +137,7 @@ def new(base, encoder, tmp_path):
 
 @pytest.fixture
 def model(base, new, tmp_path):
-    shutil.copytree(base._store.folder, tmp_path / "model")
+    shutil.copytree(base._folder.store.folder, tmp_path / "model")
     return new("model")
 
 

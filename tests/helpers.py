@@ -122,7 +122,7 @@ def tasks(built):
 def kernel_inputs(trainer, state, rows):
     """Each row's input to each corrected kernel, `[(layers,) rows, d_in]`."""
     apart, params = rows.replace(labels=np.arange(len(rows))), trainer.encoder.params(state)
-    return to_host(trainer.encoder.inference.class_inputs(params, apart, len(rows)))
+    return to_host(trainer.encoder.engine.class_inputs(params, apart, len(rows)))
 
 
 def arguments(config, overrides, workdir):
@@ -134,11 +134,21 @@ def command(config, overrides, workdir):
     return [sys.executable, "-m", "cl_jax", *arguments(config, overrides, workdir)]
 
 
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"It did not come true in {seconds} seconds."
+        time.sleep(0.01)
+
+
 def wait_for_checkpoint(process, workdir):
     """Returns once the process has saved its second task."""
-    while not list(workdir.glob("checkpoints/order_0/[2-8]")):
+
+    def has_saved():
         assert process.poll() is None
-        time.sleep(0.01)
+        return list(workdir.glob("checkpoints/order_0/[2-8]"))
+
+    wait_until(has_saved, seconds=600)
 
 
 def to_host(tree):

@@ -13,7 +13,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from cl_jax import Learner, UserError, cli, configs, methods
-from cl_jax.learner.choosing import DEFAULT_ENCODERS
+from cl_jax.learner.loading.presets import DEFAULT_ENCODERS
 from cl_jax.models import architectures
 from cl_jax.runs import results
 from cl_jax.runs.report import comparison

@@ -11,17 +11,21 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # A module may import its own package, and any in an earlier layer.
 LAYERS = [
+    {"runtime"},
     {"_util"},
     {"core", "transforms"},
     {"data"},
+    {"storage"},
+    {"decision"},
     {"models"},
     {"heads"},
     {"method", "steps"},
+    {"inference"},
     {"training"},
     {"methods"},
     {"configs"},
     {"learner"},
-    {"runs", "serving", "sklearn"},
+    {"runs", "sklearn", "spark"},
     {"cli"},
     {"__main__"},
 ]
@@ -34,7 +38,9 @@ def imports(path):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
+            if node.level:  # Exports copy this one package under another name.
+                assert part(path) == "runtime", f"{path} has a relative import"
+                continue
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
@@ -61,6 +67,18 @@ def test_the_core_needs_few_libraries():
     assert libraries(p for p in SOURCES if part(p) == "core") == {"jax", "flax", "numpy"}
 
 
+def test_the_runtime_stands_alone_and_storage_needs_no_jax():
+    runtime = [path for path in SOURCES if part(path) == "runtime"]
+    assert "cl_jax" not in {name[0] for path in runtime for name in imports(path)}
+    storage = [path for path in SOURCES if part(path) == "storage"]
+    assert not libraries(runtime + storage) & {"jax", "flax", "optax", "scipy", "transformers"}
+
+
+def test_only_a_users_own_method_is_imported_by_name():
+    importing = [path for path in SOURCES if "import_module" in path.read_text(encoding="utf-8")]
+    assert importing == [ROOT / "cl_jax/methods/__init__.py"]
+
+
 def test_the_transforms_stand_alone():
     paths = [path for path in SOURCES if part(path) == "transforms"]
     assert libraries(paths) == {"jax", "optax", "chex"}
@@ -70,8 +88,10 @@ def test_the_transforms_stand_alone():
 @pytest.mark.parametrize("library", sorted(libraries(SOURCES)))
 def test_each_imported_library_is_declared(library):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = (project["optional-dependencies"][name] for name in ("export", "serve", "sklearn"))
+    extras = (
+        project["optional-dependencies"][name] for name in ("export", "serve", "sklearn", "spark")
+    )
     declared = {re.match(r"[\w-]+", own)[0] for own in chain(project["dependencies"], *extras)}
-    providers = {name.lower().replace("_", "-") for name in PROVIDERS[library]}
+    providers = {name.lower().replace("_", "-") for name in PROVIDERS.get(library, [library])}
     assert providers & declared
     assert library not in ("torch", "tensorflow")

@@ -13,8 +13,8 @@ import pytest
 
 import cl_jax.learner
 from cl_jax import Learner, cli, configs, methods
-from cl_jax.learner.export import runtime
 from cl_jax.runs import results
+from cl_jax.runtime import export as runtime
 from tests.helpers import arguments, assert_close
 
 SAVED = Path(__file__).parent / "saved"
@@ -24,6 +24,7 @@ MODULES = (
     "cl_jax.method",
     "cl_jax.models.ibca",
     "cl_jax.sklearn",
+    "cl_jax.spark",
     "cl_jax.steps",
     "cl_jax.transforms",
 )
@@ -109,7 +110,7 @@ def test_a_saved_model_answers_as_it_did_and_again_after_an_update_is_undone(nam
 
     new = [{"text": "<e1>a</e1> <e2>b</e2>" if info["kind"] == "relation" else "a b", "label": "z"}]
     learner.learn(new)
-    assert learner.info()["classes"] == info["classes"] | {"z": 1} and learner.info()["format"] == 2
+    assert learner.info()["classes"] == info["classes"] | {"z": 1} and learner.info()["format"] == 3
     assert learner.predict(new, abstain=False)[0]["label"] == "z"
     assert learner.rollback()["version"] == info["version"]
     again = Learner(tmp_path / "model", encoder=SAVED / "encoder")

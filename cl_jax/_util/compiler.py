@@ -14,8 +14,8 @@ from typing import Any, Literal
 
 import jax
 
-from cl_jax._util import runtime
-from cl_jax._util.errors import UserError
+from cl_jax._util import process
+from cl_jax.runtime.errors import UserError
 
 Options = Mapping[str, bool | int | str]
 Precision = Literal["default", "high", "highest"]
@@ -114,7 +114,7 @@ class Program:
             future.result()
 
     def _compile(self, args: tuple[Any, ...]) -> jax.stages.Compiled:
-        with _announced(self._name), runtime.compile_cache():
+        with _announced(self._name), process.compile_cache():
             lowered, repairs = self._staged.lower(*args), 0
             while True:
                 left_out = _unknown_options | _users_flags()

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from cl_jax._util.errors import UserError
+from cl_jax.runtime.errors import UserError
 
 
 def join(

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 
 import cl_jax
-from cl_jax._util.errors import UserError
+from cl_jax.runtime.errors import UserError
 
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers", "numpy")
 

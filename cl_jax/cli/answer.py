@@ -5,8 +5,8 @@ import json
 import sys
 from typing import Any
 
-from cl_jax._util.errors import UserError
 from cl_jax.cli import common, model_tables
+from cl_jax.runtime.errors import UserError
 
 
 def add_commands(commands: common.Commands) -> None:
@@ -22,8 +22,12 @@ def add_commands(commands: common.Commands) -> None:
         parser.add_argument("--version", type=int, help="default: the current one")
     for parser in (evaluate, diff):
         parser.add_argument("--json", action="store_true", help="print one JSON object")
+        parser.add_argument("--html", metavar="REPORT", help="also write one page with plots")
     predict.add_argument("--top-k", type=int, metavar="K", help="also list the K best labels")
-    predict.add_argument("--explain", action="store_true", help="also list the nearest taught rows")
+    predict.add_argument("--explain", action="store_true", help="also give the evidence")
+    predict.add_argument(
+        "--keep-going", action="store_true", help="give a bad row a reason, rather than stop"
+    )
     common.add_output(predict, "the input's rows with their predictions")
     diff.add_argument("--before", type=int, metavar="VERSION", help="default: the one before")
     diff.add_argument("--after", type=int, metavar="VERSION", help="default: the current one")
@@ -38,8 +42,8 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    options = _options(arguments) | {"top_k": arguments.top_k, "version": arguments.version}
-    options |= {"explain": arguments.explain, "output": arguments.output}
+    options = _options(arguments)
+    options |= common.named(arguments, "top_k", "version", "explain", "output", "keep_going")
     answers = common.learner(arguments).stream(arguments.file, **options)
     if arguments.output:
         print(f"Rows written to {arguments.output}: {sum(1 for _ in answers):,}.")
@@ -49,7 +53,7 @@ def _predict(arguments: argparse.Namespace) -> None:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    options = _options(arguments) | {"version": arguments.version}
+    options = _options(arguments) | common.named(arguments, "version", "html")
     figures = common.learner(arguments).evaluate(arguments.file, **options)
     print(json.dumps(figures) if arguments.json else model_tables.evaluation(figures))
 
@@ -58,11 +62,12 @@ def _diff(arguments: argparse.Namespace) -> int:
     limit = arguments.max_drop
     if limit is not None and not limit >= 0:
         raise UserError(f"--max-drop must be at least 0, not {limit}.")
-    options = _options(arguments) | {"before": arguments.before, "after": arguments.after}
+    options = _options(arguments) | common.named(arguments, "before", "after", "html")
     figures = common.learner(arguments).diff(arguments.file, **options)
     print(json.dumps(figures) if arguments.json else model_tables.difference(figures))
     if limit is None or figures["largest_drop"] <= limit:
         return 0
-    worst, drop = next(iter(figures["classes"])), figures["largest_drop"]
+    worst = next(iter(figures["classes"]))
+    drop = figures["largest_drop"]
     print(f"failed: {worst!r} lost {drop:g} points, over the {limit:g} allowed.", file=sys.stderr)
     return 1

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from cl_jax._util import runtime
-from cl_jax._util.errors import UserError
-from cl_jax.data.readers.columns import FORMATS
+from cl_jax._util import process
+from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.records.columns import FORMATS
 
 if TYPE_CHECKING:
     from cl_jax.learner import Learner
@@ -24,7 +24,7 @@ _READ_OPTIONS = {
     "sheet": "the sheet of a workbook",
     "encoding": "a text encoding, if the detected one is wrong",
 }
-_FILE = "a table, JSON, a labelling tool's export, a folder for each class, or - for standard input"
+_FILE = "a table, JSON, a labelling tool's export, a folder, a zip, or - for a pipe"
 
 
 def model_command(
@@ -38,8 +38,8 @@ def model_command(
     if encodes:
         parser.add_argument(
             "--encoder",
-            help="fast, accurate, multilingual, a hub name or a folder: a new model's encoder, "
-            "or a copy of its own",
+            help="fast, accurate, large, multilingual, a hub name or a folder: a new model's "
+            "encoder, or a copy of its own",
         )
         parser.add_argument(
             "--method",
@@ -76,6 +76,15 @@ def add_output(parser: argparse.ArgumentParser, meaning: str) -> None:
     )
 
 
+def add_dry_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="say what would change, and stop")
+
+
+def named(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Picks the arguments that a method of `Learner` takes under the same names."""
+    return {name: getattr(arguments, name) for name in names}
+
+
 def pairs(words: list[str], rule: str) -> dict[str, str]:
     if bad := [word for word in words if "=" not in word]:
         raise UserError(f"{rule}, not {bad[0]!r}.")
@@ -83,11 +92,11 @@ def pairs(words: list[str], rule: str) -> dict[str, str]:
 
 
 def read_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in _READ_OPTIONS}
+    return named(arguments, *_READ_OPTIONS)
 
 
 def learner(arguments: argparse.Namespace) -> "Learner":
-    runtime.configure(share_gpu=True)
+    process.configure(for_learner=True)
     from cl_jax.learner import Learner
 
     return Learner(arguments.model, encoder=arguments.encoder, method=arguments.method)

@@ -3,6 +3,7 @@
 import argparse
 
 from cl_jax.cli import common, extract
+from cl_jax.runtime.server.arguments import add_server_arguments
 
 
 def add_commands(commands: common.Commands) -> None:
@@ -12,11 +13,9 @@ def add_commands(commands: common.Commands) -> None:
     export.add_argument("--version", type=int, help="default: the current one")
 
     serve = common.model_command(commands, _serve, "answer over HTTP, from a model or an export")
-    serve.add_argument("--port", type=int, default=8000, help="default: 8000")
-    serve.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1, this machine only")
-    group = serve.add_mutually_exclusive_group()
-    group.add_argument("--token", help="what clients must send; safer in CL_JAX_TOKEN")
-    group.add_argument("--no-token", action="store_true", help="let anyone who reaches --host ask")
+    add_server_arguments(serve)
+    serve.add_argument("--label-studio", action="store_true", help="also be its ML backend")
+    serve.add_argument("--teach", action="store_true", help="learn from its annotations")
     extract.add_finding(serve)
 
 
@@ -31,5 +30,6 @@ def _export(arguments: argparse.Namespace) -> None:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
-    access = {name: getattr(arguments, name) for name in ("port", "host", "token", "no_token")}
-    common.learner(arguments).serve(**access, **extract.finding(arguments))
+    options = common.named(arguments, "port", "host", "token", "no_token", "threads")
+    options |= common.named(arguments, "label_studio", "teach") | extract.finding(arguments)
+    common.learner(arguments).serve(allow_hosts=arguments.allow_host, **options)

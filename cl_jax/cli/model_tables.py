@@ -6,30 +6,70 @@ from typing import Any
 
 from tabulate import tabulate
 
-from cl_jax._util.errors import quote
+from cl_jax.runtime.errors import plural, printable, quote
 
-_FLIPS_SHOWN, _NAMES_SHOWN = 20, 20
+_FLIPS_SHOWN = 20
+_NAMES_SHOWN = 20
+_NEW_NAMES_SHOWN = 200
 Figures = Mapping[str, Any]
 
 
-def outcome(model: str, version: Figures) -> str:
-    size = f"{_count(version['classes'], 'class', 'classes')} from {_count(version['rows'], 'row')}"
-    if not version["changed"]:
-        return f"Nothing changed. {model} is at version {version['version']}: {size}."
-    return f"{model} is at version {version['version']} ({_plain(version['action'])}): {size}."
+def outcome(model: str, result: Figures) -> str:
+    size = f"{plural(result['classes'], 'class', 'classes')} from {plural(result['rows'], 'row')}"
+    action = printable(result["action"])
+    if result.get("would_change"):
+        summary = f"A dry run, which saved nothing. {model} would have {size} ({action})."
+    elif "would_change" in result:
+        summary = f"A dry run: nothing would change. {model} has {size}."
+    elif result["changed"]:
+        summary = f"{model} is at version {result['version']} ({action}): {size}."
+    else:
+        summary = f"Nothing changed. {model} is at version {result['version']}: {size}."
+    lists = {"New": result.get("added_classes"), "Removed": result.get("removed_classes")}
+    lines = [
+        f"{what} {'class' if len(names) == 1 else 'classes'}: {_listing(names, _NEW_NAMES_SHOWN)}."
+        for what, names in lists.items()
+        if names
+    ]
+    return "\n".join([*lines, summary])
+
+
+def calibrated(model: str, result: Figures) -> str:
+    if "precision" not in result:
+        return f"The threshold is {result['threshold']:g}.\n{outcome(model, result)}"
+    return (
+        f"A threshold of {result['threshold']:g} keeps a precision of {result['precision']:g}% "
+        f"with {result['confidence']:g}% confidence. It answers {result['coverage']:.1f}% of these "
+        f"{result['calibration_rows']:,} rows, and {result['observed_precision']:.1f}% of those "
+        f"answers are right.\n{outcome(model, result)}"
+    )
+
+
+def _threshold(model: Figures) -> str:
+    promise = model["promise"]
+    if promise is None:
+        rows = model["calibration"]["rows"]
+        source = f"fitted on {plural(rows, 'row')}" if rows else "not yet calibrated"
+    elif promise["precision"] is None:
+        source = "your own"
+    else:
+        source = f"for {promise['precision']:g}% precision at {promise['confidence']:g}% confidence"
+        if promise["stale"]:
+            source += "; the model has changed since, so the promise needs renewing"
+    return f"{model['calibration']['threshold']:g} ({source})"
 
 
 def reading(read: Figures) -> str:
     columns = ", ".join(f"{role} from {quote(name)}" for role, name in read["columns"].items())
-    size = f"{_count(read['rows'], 'row')} in {_count(read['classes'], 'class', 'classes')}"
+    size = f"{plural(read['rows'], 'row')} in {plural(read['classes'], 'class', 'classes')}"
     if documents := read.get("documents"):
-        size = f"{_count(read['rows'], 'entity pair')} and {_count(read['classes'], 'relation')}"
-        return f"Read {_count(documents, 'document')} with {size} as {_plain(read['format'])}."
-    return f"Read {size} as {_plain(read['format'])}: {columns}."
+        size = f"{plural(read['rows'], 'entity pair')} and {plural(read['classes'], 'relation')}"
+        return f"Read {plural(documents, 'document')} with {size} as {printable(read['format'])}."
+    return f"Read {size} as {printable(read['format'])}: {columns}."
 
 
 def info(model: Figures) -> str:
-    encoder, fitted = model["encoder"], model["calibration"]
+    encoder = model["encoder"]
     revision = f" at {encoder['revision'][:10]}" if encoder["revision"] else ""
     facts = [
         ("Version", model["version"]),
@@ -37,17 +77,21 @@ def info(model: Figures) -> str:
         ("Method", model["method"]["name"]),
         ("Keeps its texts", "yes" if model["keeps_rows"] else "no"),
         ("Encoder", encoder["name"] + revision),
-        ("Abstains below", f"{fitted['threshold']:g} (fitted on {_count(fitted['rows'], 'row')})"),
+        ("Abstains below", _threshold(model)),
     ]
     if encoder["pooling"] != ["mean"] or encoder["steps"]:
         steps = [" and ".join(encoder["pooling"]), *(step["kind"] for step in encoder["steps"])]
         facts.append(("Pooling", ", then ".join(steps)))
+    if model["closed"]:
+        facts.append(("Labels", "closed: any other is refused"))
+    if model["text_columns"]:
+        facts.append(("Joins", ", ".join(map(quote, model["text_columns"]))))
     if encoder["prefix"]:
         facts.append(("Prefix", quote(encoder["prefix"])))
     if (none := model["none"])["labels"] or none["rows"]:
         labels = "".join(f", {quote(label)}" for label in none["labels"])
         facts.append(
-            ("None", f"{_count(none['rows'], 'row')}{labels}; expected share {none['share']:g}")
+            ("None", f"{plural(none['rows'], 'row')}{labels}; expected share {none['share']:g}")
         )
     keys = ("number", "parent", "created", "classes", "rows")
     versions = [
@@ -64,22 +108,23 @@ def info(model: Figures) -> str:
 def evaluation(figures: Figures) -> str:
     rows = [
         [
-            label if own["taught"] else f"{label} (not taught)",
-            *(own[key] for key in ("rows", "correct", "abstained", "accuracy", "precision")),
-            _tally(own["mistaken_for"].items()),
+            label if line["taught"] else f"{label} (not taught)",
+            *(line[key] for key in ("rows", "correct", "abstained", "accuracy", "precision")),
+            _tally(line["mistaken_for"].items()),
         ]
-        for label, own in figures["classes"].items()
+        for label, line in figures["classes"].items()
     ]
     summary = f"Accuracy {figures['accuracy']:.2f}: {figures['correct']} of {figures['rows']} rows."
-    if "f1" in figures:
-        line = "\nWithout none: precision {precision:.2f}, recall {recall:.2f}, F1 {f1:.2f}."
-        summary += line.format_map(figures)
-    elif figures["abstained"]:
+    if figures["abstained"] and "f1" not in figures:
         summary += f" It abstained on {figures['abstained']}, which count as wrong."
+    summary += f"\nCoverage {_share(figures, 'coverage')}: the share of rows that got a label."
+    summary += f"\nPrecision {_share(figures, 'precision')}: the share of those that are right."
+    if "f1" in figures:
+        summary += f"\nWithout none: recall {figures['recall']:.2f}, F1 {figures['f1']:.2f}."
     if "semeval_f1" in figures:
         summary += f"\nSemEval's official score: {figures['semeval_f1']:.2f}."
     if untaught := figures["untaught_rows"]:
-        summary += f"\n{_count(untaught, 'row')} of classes that it was not taught count as wrong."
+        summary += f"\n{plural(untaught, 'row')} of classes that it was not taught count as wrong."
     headers = "class", "rows", "right", "abstained", "accuracy", "precision", "mistaken for"
     return _join(_table(rows, *headers), _not_checked(figures), summary)
 
@@ -87,12 +132,12 @@ def evaluation(figures: Figures) -> str:
 def difference(figures: Figures) -> str:
     rows = [
         [
-            label if own["status"] == "kept" else f"{label} ({own['status']})",
-            *(own[key] for key in ("rows", "correct_before", "correct_after")),
-            f"{own['change']:+.2f}",
-            _tally((taker["label"], taker["rows"]) for taker in own["taken_by"]),
+            label if line["status"] == "kept" else f"{label} ({line['status']})",
+            *(line[key] for key in ("rows", "correct_before", "correct_after")),
+            f"{line['change']:+.2f}",
+            _tally((taker["label"], taker["rows"]) for taker in line["taken_by"]),
         ]
-        for label, own in figures["classes"].items()
+        for label, line in figures["classes"].items()
     ]
     broken = [flip for flip in figures["flipped"] if flip["change"] == "broke"]
     flips = [
@@ -102,9 +147,10 @@ def difference(figures: Figures) -> str:
     ]
     if len(broken) > _FLIPS_SHOWN:
         flips.append(f"... and {len(broken) - _FLIPS_SHOWN} more, which --json lists")
-    names = (
-        {"precision": "precision", "recall": "recall", "f1": "F1"} if "f1_after" in figures else {}
-    )
+    names = {"coverage": "coverage", "precision": "precision"}
+    if "f1_after" in figures:
+        names |= {"recall": "recall", "f1": "F1"}
+    renames = [f"{before} as {after}" for before, after in figures["renamed"].items()]
     moves = [
         f"{name} {figures[f'{key}_before']:.2f} to {figures[f'{key}_after']:.2f}"
         for key, name in names.items()
@@ -112,21 +158,30 @@ def difference(figures: Figures) -> str:
     changes = collections.Counter(flip["change"] for flip in figures["flipped"])
     return _join(
         _table(rows, "class", "rows", "right before", "right after", "points", "lost to"),
-        "\n".join(["Rows that broke:", *map(_plain, flips)]) if flips else "",
+        "\n".join(["Rows that broke:", *map(printable, flips)]) if flips else "",
+        f"Renamed or merged, and counted so: {_listing(renames, _NAMES_SHOWN)}." if renames else "",
         _not_checked(figures),
         f"Version {figures['before']} to {figures['after']}: accuracy "
         f"{figures['accuracy_before']:.2f} to {figures['accuracy_after']:.2f}. "
-        f"Of {_count(figures['rows'], 'row')}, {changes['broke']} broke and "
+        f"Of {plural(figures['rows'], 'row')}, {changes['broke']} broke and "
         f"{changes['mended']} mended.",
-        f"Without none: {', '.join(moves)}." if moves else "",
+        f"From before to after: {', '.join(moves)}.",
     )
 
 
 def _not_checked(figures: Figures) -> str:
     names = figures["not_checked"]
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    listing = _plain(", ".join(names[:_NAMES_SHOWN]))
-    return f"Not checked, for lack of rows: {listing}{more}." if names else ""
+    return f"Not checked, for lack of rows: {_listing(names, _NAMES_SHOWN)}." if names else ""
+
+
+def _listing(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return printable(", ".join(names[:most])) + more
+
+
+def _share(figures: Figures, key: str) -> str:
+    low, high = figures[f"{key}_interval"]
+    return f"{figures[key]:.2f} (95% interval {low:.1f} to {high:.1f})"
 
 
 def _tally(counts: Iterable[tuple[str | None, int]]) -> str:
@@ -137,25 +192,18 @@ def _name(label: str | None) -> str:
     return "(abstains)" if label is None else label
 
 
-def _count(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
-
-
 def _table(rows: Iterable[Sequence[Any]], *headers: str) -> str:
     def cell(value: Any) -> str:
         return (
-            f"{value:.2f}" if isinstance(value, float) else _plain("-" if value is None else value)
+            f"{value:.2f}"
+            if isinstance(value, float)
+            else printable("-" if value is None else value)
         )
 
     wordy = ("class", "change", "mistaken for", "lost to")
     align = ["left" if header in wordy else "right" for header in headers]
     body = [list(map(cell, row)) for row in rows]
     return tabulate(body, headers, disable_numparse=True, colalign=align)
-
-
-def _plain(value: object) -> str:
-    """Escapes control characters, so that a user's text cannot steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
 def _join(*sections: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cl_jax._util import runtime
+from cl_jax._util import process
 from cl_jax.cli import common
 from cl_jax.cli.run import parse_overrides, show_progress
 
@@ -46,7 +46,7 @@ def add_options(parser: argparse.ArgumentParser, workdir: Path) -> None:
 
 def _sweep(arguments: argparse.Namespace) -> None:
     overrides = parse_overrides(arguments.overrides)
-    runtime.configure()
+    process.configure()
     from cl_jax.runs import sweep
 
     choices = arguments.config, arguments.methods, arguments.shots, arguments.orders

@@ -1,4 +1,4 @@
-"""The commands that change or describe a saved model."""
+"""The commands that make a new version of a saved model."""
 
 import argparse
 import json
@@ -7,103 +7,149 @@ from cl_jax.cli import common, model_tables
 
 
 def add_commands(commands: common.Commands) -> None:
-    learn = common.model_command(commands, _learn, "create a model, or add classes or rows to it")
-    common.add_file(learn)
-    learn.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of that method"
-    )
-    learn.add_argument(
+    for add in (_add_learn, _add_describe, _add_calibrate, _add_relabel, _add_forget, _add_migrate):
+        add(commands)
+
+
+def _add_new_model_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--keep-rows",
         action="store_true",
-        help="a new model stores its texts, for audit, migrate and --explain",
+        help="a new model stores its texts, for audit, rows, migrate and --explain",
     )
+    _add_prefix(parser)
 
-    learn.add_argument(
-        "--none", action="append", metavar="LABEL", help="stands for none of the classes"
+
+def _add_prefix(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--prefix", help="comes before every text, such as 'query: ' for E5")
+
+
+def _add_learn(commands: common.Commands) -> None:
+    parser = common.model_command(commands, _learn, "create a model, or add classes or rows to it")
+    common.add_file(parser)
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of that method"
     )
-    learn.add_argument(
+    _add_new_model_flags(parser)
+    parser.add_argument(
+        "--none", action="append", metavar="LABEL", help="marks rows of none of the classes"
+    )
+    parser.add_argument(
         "--none-share", type=float, metavar="SHARE", help="of the rows to be predicted, as 0.2"
     )
-
-    migrate = common.model_command(commands, _migrate, "move the classes to another encoder", False)
-    migrate.add_argument("files", nargs="*", metavar="FILE", help="the taught rows, unless kept")
-    migrate.add_argument(
-        "--encoder",
-        dest="new_encoder",
-        required=True,
-        metavar="NAME",
-        help="fast, accurate, multilingual, a hub name or a folder",
+    parser.add_argument(
+        "--replace", action="store_true", help="a taught text takes the label that it has here"
     )
-    migrate.add_argument("--method", help="the model's method, if it is your own module:Class")
-    common.add_reading(migrate)
-    for parser in (learn, migrate):
-        parser.add_argument("--prefix", help="comes before every text, such as 'query: ' for E5")
-
-    relabel = common.model_command(commands, _relabel, "rename or merge a class, or move rows")
-    relabel.usage = "%(prog)s MODEL OLD NEW\n       %(prog)s MODEL FILE"
-    common.add_file(relabel, "taught rows with their right labels; or OLD, the class to rename")
-    relabel.add_argument("new", nargs="?", metavar="NEW", help="a new name, or a class to join")
-
-    forget = common.model_command(commands, _forget, "remove classes")
-    forget.add_argument("labels", nargs="+", metavar="LABEL")
-
-    rollback = common.model_command(commands, _rollback, "go back to an earlier version", False)
-    rollback.add_argument("version", nargs="?", type=int, help="default: the one before")
-
-    prune = common.model_command(commands, _prune, "delete old versions", False)
-    prune.add_argument("--keep", type=int, required=True, help="how many, with the current one")
-
-    info = common.model_command(commands, _info, "list a model's classes and versions", False)
-    info.add_argument("--version", type=int, help="default: the current one")
-    info.add_argument("--json", action="store_true", help="print one JSON object")
+    common.add_dry_run(parser)
 
 
 def _learn(arguments: argparse.Namespace) -> None:
+    learner = common.learner(arguments)
     from cl_jax.configs import literal
 
-    settings = {
-        key: literal(text)
-        for key, text in common.pairs(arguments.set, "--set takes KEY=VALUE").items()
-    }
+    texts = common.pairs(arguments.set, "--set takes KEY=VALUE")
     options = common.read_options(arguments)
-    options |= {
-        name: getattr(arguments, name) for name in ("keep_rows", "prefix", "none", "none_share")
-    }
-    outcome = common.learner(arguments).learn(arguments.file, settings=settings, **options)
+    options |= common.named(arguments, "keep_rows", "prefix", "none", "none_share")
+    options |= common.named(arguments, "replace", "dry_run")
+    settings = {key: literal(text) for key, text in texts.items()}
+    outcome = learner.learn(arguments.file, settings=settings, **options)
     print(model_tables.reading(outcome["read"]))
     _show(arguments, outcome)
 
 
-def _migrate(arguments: argparse.Namespace) -> None:
-    options = common.read_options(arguments) | {"prefix": arguments.prefix}
-    migrate = common.learner(arguments).migrate
-    _show(arguments, migrate(*arguments.files, encoder=arguments.new_encoder, **options))
+def _add_describe(commands: common.Commands) -> None:
+    parser = common.model_command(commands, _describe, "list classes by name and description")
+    common.add_file(parser, "a table with the columns label and, if you like, description")
+    parser.add_argument(
+        "--unlabelled", metavar="ROWS", help="also fit classes without rows to these texts"
+    )
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument(
+        "--closed", action="store_const", const=True, help="from now on, refuse any other label"
+    )
+    group.add_argument(
+        "--open", action="store_const", const=False, dest="closed", help="lift --closed"
+    )
+    parser.add_argument("--relations", action="store_true", help="a new model reads entity pairs")
+    _add_new_model_flags(parser)
+    common.add_dry_run(parser)
+
+
+def _describe(arguments: argparse.Namespace) -> None:
+    options = common.read_options(arguments) | common.named(arguments, "unlabelled", "closed")
+    options |= common.named(arguments, "relations", "keep_rows", "prefix", "dry_run")
+    _show(arguments, common.learner(arguments).describe(arguments.file, **options))
+
+
+def _add_calibrate(commands: common.Commands) -> None:
+    parser = common.model_command(commands, _calibrate, "set a threshold that keeps a precision")
+    common.add_file(parser, "labelled rows that were never taught", optional=True)
+    parser.add_argument("--precision", type=float, default=95, help="in percent (default: 95)")
+    parser.add_argument("--confidence", type=float, default=90, help="in percent (default: 90)")
+    parser.add_argument("--threshold", type=float, help="in place of FILE, store this one")
+    parser.add_argument("--reset", action="store_true", help="go back to the fitted threshold")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _calibrate(arguments: argparse.Namespace) -> None:
+    options = common.read_options(arguments)
+    options |= common.named(arguments, "precision", "confidence", "threshold", "reset")
+    result = common.learner(arguments).calibrate(arguments.file, **options)
+    print(
+        json.dumps(result) if arguments.json else model_tables.calibrated(arguments.model, result)
+    )
+
+
+def _add_relabel(commands: common.Commands) -> None:
+    parser = common.model_command(commands, _relabel, "rename or merge a class, or move rows")
+    parser.usage = "%(prog)s MODEL OLD NEW\n       %(prog)s MODEL FILE"
+    common.add_file(parser, "taught rows with their right labels; or OLD, the class to rename")
+    parser.add_argument("new", nargs="?", metavar="NEW", help="a new name, or a class to join")
+    common.add_dry_run(parser)
 
 
 def _relabel(arguments: argparse.Namespace) -> None:
     learner = common.learner(arguments)
     if arguments.new is None:
-        _show(arguments, learner.relabel(arguments.file, **common.read_options(arguments)))
+        options = common.read_options(arguments)
+        _show(arguments, learner.relabel(arguments.file, dry_run=arguments.dry_run, **options))
     else:
-        _show(arguments, learner.rename(arguments.file, arguments.new))
+        _show(arguments, learner.rename(arguments.file, arguments.new, dry_run=arguments.dry_run))
+
+
+def _add_forget(commands: common.Commands) -> None:
+    parser = common.model_command(commands, _forget, "remove classes, or rows")
+    # With `*`, argparse would take no labels at all where a flag comes before them.
+    parser.add_argument("labels", nargs="+", metavar="LABEL", default=[]).required = False
+    parser.add_argument("--rows", metavar="FILE", help="in place of labels, the rows to remove")
+    common.add_reading(parser)
+    common.add_dry_run(parser)
 
 
 def _forget(arguments: argparse.Namespace) -> None:
-    _show(arguments, common.learner(arguments).forget(*arguments.labels))
+    options = common.read_options(arguments) | common.named(arguments, "rows", "dry_run")
+    _show(arguments, common.learner(arguments).forget(*arguments.labels, **options))
 
 
-def _rollback(arguments: argparse.Namespace) -> None:
-    _show(arguments, common.learner(arguments).rollback(arguments.version))
+def _add_migrate(commands: common.Commands) -> None:
+    parser = common.model_command(commands, _migrate, "move the classes to another encoder", False)
+    parser.add_argument("files", nargs="*", metavar="FILE", help="the taught rows, unless kept")
+    parser.add_argument(
+        "--encoder",
+        dest="new_encoder",
+        required=True,
+        metavar="NAME",
+        help="fast, accurate, large, multilingual, a hub name or a folder",
+    )
+    parser.add_argument("--method", help="the model's method, if it is your own module:Class")
+    common.add_reading(parser)
+    _add_prefix(parser)
 
 
-def _prune(arguments: argparse.Namespace) -> None:
-    deleted = common.learner(arguments).prune(arguments.keep)
-    print(f"Deleted versions: {', '.join(map(str, deleted)) or 'none'}")
-
-
-def _info(arguments: argparse.Namespace) -> None:
-    info = common.learner(arguments).info(arguments.version)
-    print(json.dumps(info, indent=1) if arguments.json else model_tables.info(info))
+def _migrate(arguments: argparse.Namespace) -> None:
+    options = common.read_options(arguments) | common.named(arguments, "prefix")
+    learner = common.learner(arguments)
+    _show(arguments, learner.migrate(*arguments.files, encoder=arguments.new_encoder, **options))
 
 
 def _show(arguments: argparse.Namespace, outcome: model_tables.Figures) -> None:

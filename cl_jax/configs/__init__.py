@@ -1,7 +1,8 @@
 """Experiment configs. Each file's `get_config` returns an `ml_collections.ConfigDict`."""
 
 from cl_jax.configs._loading import default_config, literal, load, stem
-from cl_jax.configs._schema import READING_KEYS, Settings, resolve, stored_method
+from cl_jax.configs._schema import READING_KEYS, Settings, resolve
+from cl_jax.storage.formats import stored_method
 
 __all__ = [
     "READING_KEYS",

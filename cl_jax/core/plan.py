@@ -5,7 +5,7 @@ import os
 
 import jax
 
-from cl_jax._util.errors import UserError
+from cl_jax.runtime.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from cl_jax._util.errors import UserError
 from cl_jax.core.arrays import rank_in_class
-from cl_jax.data.readers.entities import Span
+from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.records.entities import Span
 
 
 @dataclasses.dataclass(frozen=True)

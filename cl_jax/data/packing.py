@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cl_jax.core.rows import Batch, Rows
-from cl_jax.data import templates
+from cl_jax.runtime.tokens.windows import windows as windows_of
 
 # Attention costs the square of a pack's length, so a large training batch takes several packs.
 _TRAINING_SLOTS = 8
@@ -110,9 +110,9 @@ def by_own_length(rows: Rows, tokens: int, shards: int, coarse: bool) -> Iterato
 
 
 def windows(rows: Rows, size: int, lead: int = 1) -> tuple[Rows, np.ndarray]:
-    """Each row's `templates.windows`, in order, and the index of each row's first."""
+    """Each row's `windows`, in order, and the index of each row's first."""
     long = {
-        row: templates.windows(rows.tokens[row, : rows.lengths[row]].tolist(), size, lead)
+        row: windows_of(rows.tokens[row, : rows.lengths[row]].tolist(), size, lead)
         for row in np.flatnonzero(rows.lengths > size)
     }
     counts = np.ones(len(rows), int)

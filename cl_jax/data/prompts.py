@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from cl_jax.core.rows import Rows
 from cl_jax.data.example import Example
-from cl_jax.data.templates import Template, TokenRow
+from cl_jax.runtime.tokens.templates import Template, TokenRow
 
 
 def tokenize(examples: Sequence[Example], template: Template, max_length: int) -> Rows:
@@ -23,16 +23,23 @@ def as_rows(found: Sequence[TokenRow], labels: ArrayLike, length: int | None = N
 
 
 def tokenize_names(
-    names: Mapping[int, str], relations: bool, template: Template, max_length: int
+    names: Mapping[int, str],
+    relations: bool,
+    template: Template,
+    max_length: int,
+    descriptions: Mapping[int, str] | None = None,
 ) -> Rows:
     """A row for each class that spells its name: `card_arrival` as the text "card arrival".
 
-    A relation's is "the birth place of it", with "it" as the head and the name as the tail.
+    A relation's is "the birth place of it", with "it" as the head and the name as the tail. A
+    description follows the name, after a colon.
     """
     around = 8 + template.words + 4 * template.prompt.marked
 
     def example(label: int, name: str) -> Example:
         words = " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[_./:]", " ", name).split()) or name
+        if descriptions and label in descriptions:
+            words += f": {descriptions[label]}"
         if template.prompt.plain_names or not relations:
             return Example(words, label)
         ends = [end for _, end in next(template.tokenizer.encode([words])).offsets] or [len(words)]

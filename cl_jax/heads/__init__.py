@@ -1,1 +1,1 @@
-"""What turns features into class scores, and class scores into a confidence."""
+"""What turns features into class scores."""

@@ -1,24 +1,54 @@
 """What a head is: the part of a model that knows the classes."""
 
 import abc
+from collections.abc import Iterator, Sequence
 from typing import ClassVar, Self
 
-import jax
 import numpy as np
 
-from cl_jax._util.errors import UserError
 from cl_jax.core.arrays import Array
+from cl_jax.heads.scorer import Geometry, Scorer
+from cl_jax.runtime.errors import UserError
+
+Fold = tuple[np.ndarray, np.ndarray]  # The features and labels of some rows.
 
 
-class Scorer(abc.ABC):
-    """A pytree that scores features."""
+class Shortcuts(Scorer):
+    """What a packaged head can tell the learner. The defaults suit any head, so it is not public.
 
-    @abc.abstractmethod
-    def scores(self, features: jax.Array) -> jax.Array:
-        """`[n, width] -> [n, classes]`, under `jit`. A class not yet learnt scores `-inf`."""
+    Attributes:
+      learns_from_names: whether a class can be scored from its name before it has a row.
+    """
+
+    learns_from_names: ClassVar[bool] = False
+
+    @property
+    def scores_by_geometry(self) -> bool:
+        """Whether its scores are those of `geometry`, so that they need not be computed twice."""
+        return False
+
+    def geometry(self, centres: Array) -> Geometry:
+        """Gives the space in which rows are compared, given the method's class centres."""
+        return Geometry.of_centres(centres)
+
+    def geometries_without(self, folds: Sequence[Fold], exact: bool) -> Iterator[Geometry] | None:
+        """Gives its geometry without each fold, if it has a faster way than `remove`.
+
+        Args:
+          exact: whether the features are the very ones that were added, not a later encoder's.
+        """
+        return None
+
+    def trimmed(self) -> Self:
+        """Drops spare room that is not worth storing."""
+        return self
+
+    def at_revision(self, revision: int) -> Self:
+        """Scores as it did when a version of this `Settings.revision` was saved."""
+        return self
 
 
-class Head(Scorer):
+class Head(Shortcuts):
     """A scorer that can be edited. Subclass it as a `flax.struct.dataclass`.
 
     Its arrays have room for `Sizes.classes` classes, and a class's id is its place in them. An
@@ -57,7 +87,7 @@ class Head(Scorer):
         return self
 
     def scorer(self) -> Scorer:
-        """What goes to the devices to score. A head that must first be fitted does that here."""
+        """Gives what goes to the devices to score. A head that must be fitted does that here."""
         return self
 
     def _lacks(self, name: str) -> UserError:

@@ -35,9 +35,14 @@ class Prototypes(Head):
         """The d of Eq. 4, `[n, width] -> [n, classes]`, with `-inf` for classes not yet learnt."""
         vectors = self.vectors
         if self.metric == "cosine":
-            features, vectors = unit(features), unit(vectors)
+            features = unit(features)
+            vectors = unit(vectors)
         scores = jnp.matmul(features, vectors.T, precision=jax.lax.Precision.HIGHEST)
         return jnp.where(self.valid[None], scores, -jnp.inf)
+
+    @property
+    def scores_by_geometry(self) -> bool:
+        return self.metric == "cosine" and type(self).scores is Prototypes.scores
 
     def with_classes(self, labels: np.ndarray) -> "Prototypes":
         """Marks classes as learnt, and leaves their vectors for training to set."""
@@ -60,8 +65,10 @@ class Prototypes(Head):
         return self.forget(np.array([source])).with_means(both, np.array([target, target]))
 
     def forget(self, labels: np.ndarray) -> "Prototypes":
-        vectors, valid = np.array(self.vectors), np.array(self.valid)
-        vectors[labels], valid[labels] = 0, False
+        vectors = np.array(self.vectors)
+        vectors[labels] = 0
+        valid = np.array(self.valid)
+        valid[labels] = False
         return Prototypes(vectors, valid, self.metric)
 
     def centres(self) -> Array:

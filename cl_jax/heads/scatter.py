@@ -11,7 +11,7 @@ SPARE_ROWS = 64
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    """All arithmetic is float64.
+    """The count, mean and scatter of some features. All arithmetic is float64.
 
     Attributes:
       factor: `[rank, width]` F, with the scatter `sum (x - mean)^T (x - mean) = F^T F`.
@@ -38,6 +38,7 @@ class Summary:
             return other
         count = self.count + other.count
         mean = (self.count * self.mean + other.count * other.mean) / count
+        # S = S₁ + S₂ + n₁ n₂ / (n₁ + n₂) (m₁ - m₂)ᵀ (m₁ - m₂), so the factors stack.
         between = _between(self.count, self.mean, other)
         return Summary(count, mean, np.vstack([self.factor, other.factor, between]))
 
@@ -50,7 +51,7 @@ class Summary:
         return Summary(self.count - part.count, mean, self.factor - lost)
 
     def without(self, part: "Summary", exact: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The mean of the other rows, and a factor of the scatter that leaves with `part`.
+        """Gives the mean of the other rows, and a factor of the scatter that leaves with `part`.
 
         Unless `part` is `exact`ly some of the rows, no more scatter leaves than there is.
         """
@@ -63,7 +64,7 @@ class Summary:
         return mean, (basis * share).T @ self.factor
 
     def compact(self) -> "Summary":
-        """The same summary with fewer factor rows than it has rows, and few more than `width`."""
+        """Rewrites the factor with fewer rows than `count`, and few more than `width`."""
         factor = self.factor
         if len(factor) > len(self.mean) + SPARE_ROWS:
             factor = np.asarray(np.linalg.qr(factor, mode="r"))
@@ -73,7 +74,7 @@ class Summary:
         return dataclasses.replace(self, factor=factor)
 
     def _directions(self, leaving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mixtures of the factor's rows that `leaving` draws on, and how much of each."""
+        """Solves leaving = A F, and gives A's right singular vectors and its singular values."""
         factor = self.factor.astype(np.float64)
         gram = factor @ factor.T
         gram += (1e-13 * np.trace(gram) + 1e-30) * np.eye(len(gram))
@@ -83,5 +84,5 @@ class Summary:
 
 
 def _between(count: int, mean: np.ndarray, other: Summary) -> np.ndarray:
-    """The factor row of the scatter between two groups' means."""
+    """Gives the factor row of the scatter between two groups' means."""
     return np.sqrt(count * other.count / (count + other.count)) * (mean - other.mean)

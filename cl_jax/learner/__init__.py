@@ -3,23 +3,26 @@
 from cl_jax.learner.learner import Learner
 from cl_jax.learner.results import (
     Advice,
-    Answer,
+    Calibrated,
     Difference,
     Evaluation,
     Exported,
-    Extraction,
     Info,
+    KeptRow,
     Outcome,
 )
+from cl_jax.runtime.answers import Answer, Extraction
 
 __all__ = [
     "Advice",
     "Answer",
+    "Calibrated",
     "Difference",
     "Evaluation",
     "Exported",
     "Extraction",
     "Info",
+    "KeptRow",
     "Learner",
     "Outcome",
 ]

@@ -17,36 +17,48 @@ class Read(TypedDict):
 
 
 class Outcome(TypedDict):
-    """The current version after a change, and the `action` that made that version."""
+    """The current version after a change, and the `action` that made that version.
+
+    After a dry run, `changed` is false, and all but `version` describe what `would_change`.
+    """
 
     version: int
     changed: bool
     action: str
     classes: int
     rows: int
+    added_classes: NotRequired[list[str]]
+    removed_classes: NotRequired[list[str]]
+    would_change: NotRequired[bool]
     read: NotRequired[Read]
 
 
-class Scored(TypedDict):
-    label: str
-    score: float
+class Calibrated(TypedDict):
+    """The current version after `calibrate`, and its `threshold`.
+
+    With a file it also has the `precision` and `confidence` that were asked for, and what the
+    `calibration_rows` show at the threshold: their `coverage` and `observed_precision`.
+    """
+
+    version: int
+    changed: bool
+    action: str
+    classes: int
+    rows: int
+    threshold: float
+    precision: NotRequired[float]
+    confidence: NotRequired[float]
+    calibration_rows: NotRequired[int]
+    coverage: NotRequired[float]
+    observed_precision: NotRequired[float]
 
 
-class Neighbour(TypedDict):
+class KeptRow(TypedDict):
+    """A taught row, with any entities marked. A document's unrelated pair has no `label`."""
+
     text: str
-    label: str
-    similarity: float
-
-
-class Answer(TypedDict):
-    """One row's prediction. `label` is None if the model abstains, or for the `reason` given."""
-
-    id: NotRequired[str]
     label: str | None
-    score: float
-    reason: NotRequired[str]
-    top: NotRequired[list[Scored]]
-    nearest: NotRequired[list[Neighbour]]
+    in_scope: bool
 
 
 class Advice(TypedDict):
@@ -61,27 +73,7 @@ class Advice(TypedDict):
     label: str | None
     suggested: str
     score: float
-
-
-class Entity(TypedDict):
-    """`start` and `end` count the document's characters from 0, with the end excluded."""
-
-    text: str
-    start: int
-    end: int
-    type: str | None
-
-
-class Triple(TypedDict):
-    head: Entity
-    relation: str
-    tail: Entity
-    score: float
-
-
-class Extraction(TypedDict):
-    id: NotRequired[str]
-    triples: list[Triple]
+    other_guesses: list[str]
 
 
 class Exported(TypedDict):
@@ -111,21 +103,25 @@ class ClassEvaluation(TypedDict):
 class Evaluation(TypedDict):
     """`not_checked` lists the taught classes that no row had.
 
-    With a none label or annotated documents it has `precision`, `recall` and `f1`, in which a row
-    of none that is refused does not count. With SemEval's labels it has that task's official score.
+    `coverage` is the share of rows that get a label, and `precision` the share of those that are
+    right; each has its exact 95% interval. With a none label or annotated documents it also has
+    `recall` and `f1`. With SemEval's labels it has that task's official score.
     """
 
     accuracy: float | None
     rows: int
     correct: int
     abstained: int
+    coverage: float
+    coverage_interval: list[float]
+    precision: float
+    precision_interval: list[float]
     accuracy_when_answered: float | None
     untaught_rows: int
     accuracy_on_taught: float | None
     macro_f1: float
     classes: dict[str, ClassEvaluation]
     not_checked: list[str]
-    precision: NotRequired[float]
     recall: NotRequired[float]
     f1: NotRequired[float]
     semeval_f1: NotRequired[float]
@@ -168,7 +164,10 @@ class Flip(TypedDict):
 
 
 class Difference(Change):
-    """`before` and `after` are version numbers. The class that lost most comes first."""
+    """`before` and `after` are version numbers. The class that lost most comes first.
+
+    `renamed` has the later name of each class that was renamed or merged, which all figures use.
+    """
 
     before: int
     after: int
@@ -176,8 +175,11 @@ class Difference(Change):
     classes: dict[str, ClassChange]
     not_checked: list[str]
     flipped: list[Flip]
-    precision_before: NotRequired[float]
-    precision_after: NotRequired[float]
+    renamed: dict[str, str]
+    coverage_before: float
+    coverage_after: float
+    precision_before: float
+    precision_after: float
     recall_before: NotRequired[float]
     recall_after: NotRequired[float]
     f1_before: NotRequired[float]
@@ -204,8 +206,17 @@ class NoneInfo(TypedDict):
     share: float
 
 
+class ClassInfo(TypedDict):
+    description: str | None
+    former_names: list[str]
+
+
 class Info(TypedDict):
-    """`classes` has each class's count of rows, and `joins` each relation's entity types."""
+    """`classes` has each class's count of rows, and `joins` each relation's entity types.
+
+    `promise` is None unless `calibrate` has set the threshold. `class_details` lists only the
+    classes that have a description or a former name.
+    """
 
     format: int
     version: int
@@ -213,9 +224,13 @@ class Info(TypedDict):
     encoder: dict[str, Any]
     method: dict[str, Any]
     calibration: dict[str, float]
+    promise: dict[str, Any] | None
     keeps_rows: bool
+    text_columns: list[str]
+    closed: bool
     none: NoneInfo
     joins: dict[str, dict[str, list[str]]]
     rows: int
     classes: dict[str, int]
+    class_details: dict[str, ClassInfo]
     versions: list[VersionInfo]

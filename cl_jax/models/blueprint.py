@@ -5,9 +5,9 @@ import dataclasses
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from cl_jax.data.recipe import Recipe
 from cl_jax.models.architectures import Architecture
 from cl_jax.models.features import Features, Place, Pooling
-from cl_jax.models.recipe import Recipe
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal, NamedTuple, Self, get_args
 
-from cl_jax._util.errors import UserError
+from cl_jax.runtime.errors import UserError
 
 Place = Literal["readout", "mean", "head", "tail", "head_marker", "tail_marker"]
 # An entity pair is read out at its prompt's [MASK]; a plain text is the mean of its tokens.

@@ -13,10 +13,10 @@ import safetensors
 import tokenizers
 
 from cl_jax._util import progress, provenance
-from cl_jax._util.errors import UserError
-from cl_jax.data.tokenizer import Tokenizer
 from cl_jax.models import architectures
 from cl_jax.models.architectures.base import Architecture, Read
+from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.tokens.tokenizer import Tokenizer
 
 _VOCABULARIES = "tokenizer.json", "vocab.txt", "vocab.json"
 _TOKENIZER_FILES = (

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from cl_jax.core.rows import Batch
+from cl_jax.data.recipe import Mode
+from cl_jax.models import recipe as recipes
 from cl_jax.models.blueprint import Blueprint
 from cl_jax.models.features import Place
-from cl_jax.models.recipe import Mode
 
 
 def pool(place: Place, x: jax.Array, batch: Batch) -> jax.Array:
@@ -42,6 +43,8 @@ def embedding(blueprint: Blueprint, x: jax.Array, batch: Batch) -> jax.Array:
         member &= batch.positions[:, None, :] >= blueprint.lead
 
     def pooled(mode: Mode) -> jax.Array:
+        if mode == "cls" and recipe.prefix and recipe.cls_follows_prefix:
+            return _mean(member & (batch.positions[:, None, :] == blueprint.lead), x)
         if mode == "cls":
             return pool("readout", x, batch)
         if mode == "max":
@@ -49,4 +52,6 @@ def embedding(blueprint: Blueprint, x: jax.Array, batch: Batch) -> jax.Array:
         size = member.sum(-1, keepdims=True).astype(jnp.float32)
         return _mean(member, x) if mode == "mean" else _mean(member, x) * jnp.sqrt(size)
 
-    return recipe.apply(jnp.concatenate([pooled(mode) for mode in recipe.pooling], axis=-1))
+    return recipes.apply(
+        recipe, jnp.concatenate([pooled(mode) for mode in recipe.pooling], axis=-1)
+    )

@@ -1,21 +1,20 @@
-"""How a text's token vectors become its embedding, as a sentence-transformers folder says."""
+"""Reading a sentence-transformers folder's `Recipe`, and applying its steps."""
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, get_args
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from cl_jax._util.errors import UserError
 from cl_jax.core.arrays import Params, unit
+from cl_jax.data.recipe import Mode, Recipe, Step
 from cl_jax.models import hub
 from cl_jax.models.architectures.base import dense_weights
 from cl_jax.models.layers import gelu
+from cl_jax.runtime.errors import UserError
 
-# In the order in which a folder's pooled vectors are joined.
-Mode = Literal["cls", "max", "mean", "mean_sqrt_len_tokens"]
 _OLD_MODES = {"cls_token": "cls", "max_tokens": "max", "mean_tokens": "mean"}
 _OLD_ORDER = *_OLD_MODES, "mean_sqrt_len_tokens", "weightedmean_tokens", "lasttoken"
 _ACTIVATIONS: dict[str, Any] = {
@@ -25,69 +24,40 @@ _ACTIVATIONS: dict[str, Any] = {
     "GELU": gelu,
     "Sigmoid": nn.sigmoid,
 }
+# The library has called its settings file by each of these names.
+_FAMILIES = "bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"
 
 
-class Step(NamedTuple):
-    """A module after the pooling. All fields but the first are for `Dense`."""
+def read(folder: Path) -> Recipe:
+    if not (folder / "modules.json").exists():
+        return Recipe()
+    try:
+        return _with_settings(Recipe(**_pipeline(folder)), folder)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"The modules of {folder} are not as expected: {error!r}.") from error
+    except ValueError as error:
+        raise UserError(f"{folder} has {error}, which is not supported.") from error
 
-    kind: Literal["Dense", "Normalize"]
-    path: str = ""
-    width: int = 0
-    bias: bool = False
-    activation: str = "Identity"
+
+def weights(recipe: Recipe, folder: Path) -> Params:
+    params = {}
+    for number, step in enumerate(recipe.steps):
+        if step.kind == "Dense":
+            tensor = hub.open_weights(folder / step.path, ["model.safetensors"])
+            without_bias = None if step.bias else {"kernel": tensor("linear.weight").T}
+            params[f"step_{number}"] = without_bias or dense_weights(tensor, "linear")
+    return params
 
 
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """The default is the mean of the tokens, and is what a folder without modules has.
-
-    Attributes:
-      prefix: what comes before each text.
-      pools_prefix: whether the tokens before the text count in the pooling.
-      length: the most tokens that the encoder is meant to read at once.
-    """
-
-    pooling: tuple[Mode, ...] = ("mean",)
-    steps: tuple[Step, ...] = ()
-    prefix: str = ""
-    pools_prefix: bool = True
-    length: int | None = None
-    lower_case: bool = False
-
-    @classmethod
-    def of(cls, folder: Path) -> Self:
-        if not (folder / "modules.json").exists():
-            return cls()
-        try:
-            return cls(**_pipeline(folder), **_reading(folder))
-        except (KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"The modules of {folder} are not as expected: {error!r}.") from error
-        except ValueError as error:
-            raise UserError(f"{folder} has {error}, which is not supported.") from error
-
-    def width(self, tokens: int) -> int:
-        """The embedding's, given that of a token's vector."""
-        return [tokens * len(self.pooling), *(s.width for s in self.steps if s.width)][-1]
-
-    def files(self) -> list[str]:
-        return [f"{step.path}/model.safetensors" for step in self.steps if step.kind == "Dense"]
-
-    def weights(self, folder: Path) -> Params:
-        params = {}
-        for number, step in enumerate(self.steps):
-            if step.kind == "Dense":
-                read = hub.open_weights(folder / step.path, ["model.safetensors"])
-                plain = None if step.bias else {"kernel": read("linear.weight").T}
-                params[f"step_{number}"] = plain or dense_weights(read, "linear")
-        return params
-
-    def apply(self, pooled: jax.Array) -> jax.Array:
-        """The steps, inside a Flax module whose params are `weights`."""
-        for number, step in enumerate(self.steps):
-            if step.kind == "Dense":
-                pooled = nn.Dense(step.width, step.bias, name=f"step_{number}")(pooled)
-            pooled = _ACTIVATIONS[step.activation](pooled) if step.width else unit(pooled)
-        return pooled
+def apply(recipe: Recipe, pooled: jax.Array) -> jax.Array:
+    """Runs the steps, inside a Flax module whose params are `weights`."""
+    for number, step in enumerate(recipe.steps):
+        if step.kind == "Dense":
+            pooled = nn.Dense(step.width, step.bias, name=f"step_{number}")(pooled)
+            pooled = _ACTIVATIONS[step.activation](pooled)
+        else:
+            pooled = unit(pooled) if step.kind == "Normalize" else pooled[..., : step.width]
+    return pooled
 
 
 def _pipeline(folder: Path) -> dict[str, Any]:
@@ -109,6 +79,7 @@ def _pipeline(folder: Path) -> dict[str, Any]:
         "pooling": modes,
         "steps": tuple(steps),
         "pools_prefix": config.get("include_prompt", True),
+        "cls_follows_prefix": "cls" in modes and not config.get("include_prompt", True),
     }
 
 
@@ -122,12 +93,19 @@ def _dense(folder: Path, path: str) -> Step:
     return Step("Dense", path, config["out_features"], config.get("bias", True), activation)
 
 
-def _reading(folder: Path) -> dict[str, Any]:
-    files = "sentence_bert_config", "config_sentence_transformers", "tokenizer_config"
-    paths = (folder / f"{name}.json" for name in files)
-    own, whole, tokenizer = (hub.read_json(path, dict) if path.exists() else {} for path in paths)
-    return {
-        "prefix": (whole.get("prompts") or {}).get(whole.get("default_prompt_name")) or "",
-        "length": own.get("max_seq_length") or tokenizer.get("model_max_length"),
-        "lower_case": bool(own.get("do_lower_case")),
-    }
+def _with_settings(recipe: Recipe, folder: Path) -> Recipe:
+    def first_of(*names: str) -> dict[str, Any]:
+        paths = [folder / name for name in names if (folder / name).exists()]
+        return hub.read_json(paths[0], dict) if paths else {}
+
+    encoder = first_of(*(f"sentence_{family}_config.json" for family in _FAMILIES))
+    model = first_of("config_sentence_transformers.json")
+    tokenizer = first_of("tokenizer_config.json")
+    kept_width = model.get("truncate_dim")
+    return dataclasses.replace(
+        recipe,
+        steps=(*recipe.steps, Step("Truncate", width=kept_width)) if kept_width else recipe.steps,
+        prefix=(model.get("prompts") or {}).get(model.get("default_prompt_name")) or "",
+        length=encoder.get("max_seq_length") or tokenizer.get("model_max_length"),
+        lower_case=bool(encoder.get("do_lower_case")),
+    )

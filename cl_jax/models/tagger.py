@@ -8,15 +8,15 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
-from cl_jax._util import runtime
+from cl_jax._util import process
 from cl_jax._util.compiler import Arithmetic, Program
-from cl_jax._util.errors import UserError
 from cl_jax.core.arrays import Params, PyTree
 from cl_jax.core.rows import Batch, Rows
 from cl_jax.data import packing
-from cl_jax.data.readers.annotated import Mention
 from cl_jax.models import hub, pretrained
 from cl_jax.models.network import Network
+from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.records.documents import Mention
 
 _WINDOW, _SLOTS = 128, 16
 # A word: its characters, and its tokens.
@@ -27,7 +27,7 @@ class Tagger:
     """A word has the tag of its first token. A long sentence is cut between words."""
 
     def __init__(self, name: str) -> None:
-        runtime.require_unforked()
+        process.require_unforked()
         folder = hub.locate(name)
         config = hub.read_json(folder / "config.json", dict)
         kinds = config.get("architectures") or ["ForTokenClassification"]

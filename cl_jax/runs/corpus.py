@@ -7,15 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from cl_jax._util.errors import UserError, warn
 from cl_jax.configs import READING_KEYS, Settings
 from cl_jax.core.rows import Rows
 from cl_jax.data import prompts, readers
 from cl_jax.data.benchmarks import demo, fewrel, files, newsgroups, tacred
 from cl_jax.data.example import Benchmark, Example
-from cl_jax.data.templates import Template
+from cl_jax.data.recipe import Recipe
 from cl_jax.models import hub
-from cl_jax.models.recipe import Recipe
+from cl_jax.models import recipe as recipes
+from cl_jax.runtime.errors import UserError, warn
+from cl_jax.runtime.tokens.templates import Template
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,9 +83,9 @@ def load_corpus(settings: Settings) -> Corpus:
 
 def _recipe(folder: Path, followed: bool) -> Recipe:
     if followed:
-        return Recipe.of(folder)
+        return recipes.read(folder)
     with contextlib.suppress(UserError):
-        if (own := Recipe.of(folder)).pooling == ("mean",) and not (own.files() or own.prefix):
+        if (own := recipes.read(folder)).pooling == ("mean",) and not (own.files() or own.prefix):
             return Recipe()
     warn(
         "The encoder has a pooling, modules or a prompt of its own, but a text's feature is the "

@@ -73,7 +73,7 @@ def tokens_per_second(experiment: Experiment) -> float:
     """Times inference on ever more training rows, until that takes two seconds or all of them."""
     trainer, rows = experiment.trainer, experiment.corpus.train
     state = trainer.place(trainer.blank(trainer.first_weights(0, rows), rows.tokens.shape[1]))
-    params, inference = trainer.encoder.params(state), trainer.encoder.inference
+    params, inference = trainer.encoder.params(state), trainer.encoder.engine
     inference.features(params, rows[:1])  # Compiles.
     count = 64
     while True:

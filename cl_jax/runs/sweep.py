@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 
 from cl_jax import configs
-from cl_jax._util.errors import UserError
 from cl_jax.runs import estimate, experiment, results, runner
+from cl_jax.runtime.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Running a method on the devices: the task loop, training, inference and checkpoints."""
+"""Running a method on the devices: the task loop, training and checkpoints."""

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from cl_jax._util.errors import UserError
 from cl_jax.method import State
+from cl_jax.runtime.errors import UserError
 from cl_jax.training import stored
 
 # Format 2 adds the run's identity, and leaves out a discriminant's derived arrays.

@@ -10,10 +10,10 @@ import numpy as np
 from cl_jax import transforms
 from cl_jax.core.arrays import Params
 from cl_jax.core.rows import Rows
+from cl_jax.inference.engine import Engine
+from cl_jax.inference.scoring import Scoring, scorer_of
 from cl_jax.method import Method, Sizes, State
 from cl_jax.training import weights
-from cl_jax.training.inference import Inference
-from cl_jax.training.scoring import Scoring, scorer_of
 
 _SCORED_AT_ONCE = 256
 
@@ -25,9 +25,9 @@ class CachedEncoder:
       frozen: the params that do not train, on the devices.
     """
 
-    def __init__(self, inference: Inference, method: Method, sizes: Sizes) -> None:
-        self.inference, self.sizes, self.frozen = inference, sizes, Params()
-        self._devices = inference.devices
+    def __init__(self, engine: Engine, method: Method, sizes: Sizes) -> None:
+        self.engine, self.sizes, self.frozen = engine, sizes, Params()
+        self._devices = engine.devices
         self._scoring = Scoring(method.scores, self._devices, _SCORED_AT_ONCE)
         self._protect = self._devices.program("protecting inputs", transforms.protect)
         self.forget()
@@ -48,7 +48,7 @@ class CachedEncoder:
         no cache, so training must not see what was encoded before."""
         if state.weights or jax.tree.leaves((state.optimizers, state.auxiliary)):
             self.forget()
-        lower = self.inference.lower
+        lower = self.engine.lower
         if lower:
             lower.switch(learning=True)
         try:
@@ -59,22 +59,22 @@ class CachedEncoder:
 
     def features(self, state: State, rows: Rows) -> np.ndarray:
         if not len(rows):
-            return np.zeros((0, self.inference.model.width), np.float32)
-        if not self.inference.model.independent_rows:
-            return self.inference.features(self.params(state), rows)
+            return np.zeros((0, self.engine.model.width), np.float32)
+        if not self.engine.model.independent_rows:
+            return self.engine.features(self.params(state), rows)
         keys = self._keys(state, rows)
         if any(key in self._in_table and key not in self._on_host for key in keys):
             self._copy_table_to_host()
         if missing := {key: row for row, key in enumerate(keys) if key not in self._on_host}:
-            found = self.inference.features(self.params(state), rows[list(missing.values())])
+            found = self.engine.features(self.params(state), rows[list(missing.values())])
             self._on_host.update(zip(missing, found, strict=True))
         return np.stack([self._on_host[key] for key in keys])
 
     def table(self, state: State, rows: Rows) -> tuple[jax.Array, np.ndarray]:
         """A table of features on the devices, and each row's place in it."""
-        if not self.inference.model.independent_rows:
+        if not self.engine.model.independent_rows:
             empty, places = self._devices.replicate(self.no_table(len(rows))), np.arange(len(rows))
-            return self.inference.add_features(empty, self.params(state), rows, places), places
+            return self.engine.add_features(empty, self.params(state), rows, places), places
         keys = self._keys(state, rows)
         if self._table is None or not self._in_table.keys() >= set(keys):
             self._copy_table_to_host()
@@ -89,14 +89,14 @@ class CachedEncoder:
                     rows[[distinct[k] for k in missing]],
                     np.array([index[k] for k in missing]),
                 )
-                table = self.inference.add_features(table, self.params(state), new, at)
+                table = self.engine.add_features(table, self.params(state), new, at)
             self._table, self._in_table = table, index
         return self._table, np.array([self._in_table[key] for key in keys])
 
     def no_table(self, rows: int) -> np.ndarray:
         """Zeros, with one height for any epoch that is no larger than the run's data."""
         height = self.sizes.rows * math.ceil(max(rows, 1) / self.sizes.rows)
-        return np.zeros((height, self.inference.model.width), np.float32)
+        return np.zeros((height, self.engine.model.width), np.float32)
 
     def scores(self, state: State, rows: Rows) -> np.ndarray:
         """`[n, classes]`, by the method's own rule."""
@@ -106,7 +106,7 @@ class CachedEncoder:
         return self._scoring(scorer_of(state), features)
 
     def protect(self, state: State, rows: Rows) -> State:
-        inputs = self.inference.class_inputs(self.params(state), rows, self.sizes.classes)
+        inputs = self.engine.class_inputs(self.params(state), rows, self.sizes.classes)
         optimizer = self._protect(self._devices.replicate(state.optimizers["weights"]), inputs)
         return state.replace(optimizers=state.optimizers | {"weights": optimizer})
 
@@ -114,11 +114,11 @@ class CachedEncoder:
         """Starts to compile for a state whose weights and optimizers are only shapes."""
         like = self.no_table(1)
         shape = jax.ShapeDtypeStruct(like.shape, like.dtype) if table else None
-        self.inference.prepare(params, rows, shape)
-        self._scoring.prepare(scorer_of(state), self.inference.model.width)
+        self.engine.prepare(params, rows, shape)
+        self._scoring.prepare(scorer_of(state), self.engine.model.width)
         nodes = jax.tree.leaves(state.optimizers["weights"], is_leaf=_is_projection)
         if any(map(_is_projection, nodes)):
-            inputs = self.inference.prepare_class_inputs(params, rows, self.sizes.classes)
+            inputs = self.engine.prepare_class_inputs(params, rows, self.sizes.classes)
             self._protect.prepare(state.optimizers["weights"], inputs)
 
     def _keys(self, state: State, rows: Rows) -> list[bytes]:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from cl_jax._util import progress
-from cl_jax._util.errors import UserError
 from cl_jax.method import Phase, State, Task
+from cl_jax.runtime.errors import UserError
 from cl_jax.training.trainer import Trainer
 
 

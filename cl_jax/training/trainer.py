@@ -9,16 +9,14 @@ import numpy as np
 
 from cl_jax._util.compiler import Program
 from cl_jax.core.arrays import Params, PyTree
-from cl_jax.core.memory import Memory
 from cl_jax.core.rows import Rows
-from cl_jax.heads.head import Head
-from cl_jax.method import Method, Phase, Prototypes, Sizes, State, Task
+from cl_jax.inference.devices import Devices, ahead
+from cl_jax.inference.engine import Engine
+from cl_jax.method import Method, Phase, Sizes, State, Task
 from cl_jax.models.protocol import Model
-from cl_jax.training import weights
+from cl_jax.training import states, weights
 from cl_jax.training.epoch import Epoch, Fixed, Training
 from cl_jax.training.feature_cache import CachedEncoder
-from cl_jax.training.inference import Inference
-from cl_jax.training.sharding import Devices, ahead
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,15 +38,21 @@ class Trainer:
     """One trainer serves all tasks and orders of an experiment, so each program compiles once.
 
     Args:
-      reuse_lower: whether to spend device memory on keeping frozen lower layers' output.
+      engine: one for the method's view of the model, which others use too. Without it the trainer
+        has its own, and spends device memory on keeping frozen lower layers' output.
     """
 
     def __init__(
-        self, model: Model, method: Method, sizes: Sizes, devices: Devices, reuse_lower: bool = True
+        self,
+        model: Model,
+        method: Method,
+        sizes: Sizes,
+        devices: Devices,
+        engine: Engine | None = None,
     ) -> None:
         self.model, self.method, self.devices = method.view(model), method, devices
-        self.encoder = CachedEncoder(Inference(self.model, devices), method, sizes)
-        self._reuse_lower = reuse_lower
+        self.encoder = CachedEncoder(engine or Engine(self.model, devices), method, sizes)
+        self._reuse_lower = engine is None
         self._loading: Future[Params] | None = None
         self._pretrained: Params | None = None
         self.resize(sizes)
@@ -85,7 +89,7 @@ class Trainer:
             rows, table, places = task.rows[:1], None, None
             if "weights" not in phase.trains:
                 table, places = self.encoder.no_table(1), np.zeros(1, int)
-            elif (lower := self.encoder.inference.lower) and self._trains_from_cache(rows):
+            elif (lower := self.encoder.engine.lower) and self._trains_from_cache(rows):
                 table = lower.table
             own, fixed = self._divided(state, phase, frozen, table)
             ((stack, batches),) = Epoch(phase, 0, rows, None, places).stacks(
@@ -117,19 +121,10 @@ class Trainer:
         return trained
 
     def blank(self, trained: Params, max_length: int) -> State:
-        """A state that has learnt nothing, without its optimizers."""
-        setup = self.setup
-        prototypes = Prototypes.empty(self.sizes.classes, self.model.width, setup.metric)
-        memory = Memory.empty(setup.memory, max_length)
-        auxiliary = jax.tree.map(np.array, setup.auxiliary)  # A copy, since training consumes it.
-        return State(trained, prototypes, {}, memory, setup.extra, auxiliary)
+        return states.blank(self.setup, self.sizes, self.model.width, trained, max_length)
 
     def place(self, state: State) -> State:
-        """Moves a state to the devices, but for its memory and any head, which the host edits."""
-        on_host = {"memory": state.memory} | (
-            {"extra": state.extra} if isinstance(state.extra, Head) else {}
-        )
-        return self.devices.replicate(state.replace(**dict.fromkeys(on_host))).replace(**on_host)
+        return states.place(state, self.devices)
 
     def reset_optimizers(self, state: State, names: Iterable[str] | None = None) -> State:
         """Those of the named parts, or of all."""
@@ -161,7 +156,7 @@ class Trainer:
         table, places = None, None
         if "weights" not in phase.trains:
             table, places = self.encoder.table(state, rows)
-        elif (lower := self.encoder.inference.lower) and self._trains_from_cache(rows):
+        elif (lower := self.encoder.engine.lower) and self._trains_from_cache(rows):
             ((_, rows),) = lower.groups(self.encoder.params(state), self.model.windows(rows)[0])
             table = lower.table
         own, fixed = self._divided(state, phase, self.encoder.frozen, table)
@@ -185,11 +180,11 @@ class Trainer:
         lower = self.model.lower
         trained, frozen = weights.partition(params, self.setup.trainable, lower)
         if self._reuse_lower and lower and trained and not any(map(lower.owns, trained)):
-            self.encoder.inference.reuse_lower_layers()
+            self.encoder.engine.reuse_lower_layers()
         return trained, frozen
 
     def _trains_from_cache(self, rows: Rows) -> bool:
-        cache, lower = self.encoder.inference.lower, self.model.lower
+        cache, lower = self.encoder.engine.lower, self.model.lower
         whole = len(self.model.windows(rows)[0]) == len(rows)
         return bool(cache and lower and not lower.noisy and whole and cache.fits(rows))
 

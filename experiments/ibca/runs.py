@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cl_jax import configs
-from cl_jax._util import runtime
+from cl_jax._util import process
 from cl_jax.cli.run import parse_overrides
 from cl_jax.method import State
 from cl_jax.runs import experiment, order, results, runner
@@ -31,7 +31,7 @@ class Runs:
         self.arguments, rest = parser.parse_known_args()
         self._overrides = parse_overrides(rest)
         self._corpora: dict[Any, Corpus] = {}
-        runtime.configure()
+        process.configure()
 
     def settings(self, changes: Overrides) -> configs.Settings:
         texts = {key: str(value) for key, value in changes.items()}

@@ -18,9 +18,9 @@ from typing import Any
 from runs import MODELS, SETTINGS, Overrides, Runs
 from tabulate import tabulate
 
-from cl_jax._util.errors import UserError
 from cl_jax.runs import results
 from cl_jax.runs.report.formats import spread
+from cl_jax.runtime.errors import UserError
 
 Row = tuple[list[str], Overrides]  # A row's labels, and how its runs differ from the config.
 

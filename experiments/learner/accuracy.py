@@ -20,10 +20,10 @@ import numpy as np
 import scipy.stats
 
 from cl_jax import Learner
-from cl_jax._util import provenance, runtime
+from cl_jax._util import process, provenance
 from cl_jax.core.arrays import rank_in_class
 from cl_jax.data import readers
-from cl_jax.heads.calibration import UNKNOWN_SHARE
+from cl_jax.storage.version import DEFAULT_OUT_OF_SCOPE_SHARE
 
 Rows = Sequence[tuple[str, str]]
 _SHOTS, _DRAWS, _UNTAUGHT, _COMMANDS = 5, 5, 20, 7
@@ -83,7 +83,11 @@ def with_untaught_classes(model: Learner, test: Rows, draw: int) -> dict[str, fl
 
 def _calibration_error(scores: np.ndarray, right: np.ndarray, known: np.ndarray) -> float:
     """In points, over ten bins, with untaught rows weighted to the share that scores assume."""
-    weights = np.where(known, (1 - UNKNOWN_SHARE) / known.sum(), UNKNOWN_SHARE / (~known).sum())
+    weights = np.where(
+        known,
+        (1 - DEFAULT_OUT_OF_SCOPE_SHARE) / known.sum(),
+        DEFAULT_OUT_OF_SCOPE_SHARE / (~known).sum(),
+    )
     bins = np.minimum(scores * 10, 9).astype(int)
     return 100 * np.abs(np.bincount(bins, weights * (scores - right))).sum()
 
@@ -127,7 +131,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
-    runtime.configure()
+    process.configure()
     with tempfile.TemporaryDirectory() as scratch:
         figures = benchmarks[arguments.name](arguments.folder, Path(scratch))
     provenance.publish(figures, arguments.output)

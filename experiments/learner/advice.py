@@ -15,9 +15,9 @@ import numpy as np
 from accuracy import Rows, read, shots
 
 from cl_jax import DataWarning, Learner
-from cl_jax._util import provenance, runtime
+from cl_jax._util import process, provenance
 from cl_jax.core.rows import Rows as Tokens
-from cl_jax.training.inference import Inference
+from cl_jax.inference.engine import Engine
 
 _DRAWS, _ROUNDS = 5, 3
 _CHANGED, _LOOKED_AT = 0.05, 0.07
@@ -25,9 +25,9 @@ _CHANGED, _LOOKED_AT = 0.05, 0.07
 
 def encode_each_text_once() -> None:
     """The encoder is frozen, and a row's feature ignores its batch, so this changes no answer."""
-    encode, known = Inference.features, dict[bytes, np.ndarray]()
+    encode, known = Engine.features, dict[bytes, np.ndarray]()
 
-    def features(inference: Inference, params: Any, rows: Tokens) -> np.ndarray:
+    def features(inference: Engine, params: Any, rows: Tokens) -> np.ndarray:
         keys = [
             own[:length].tobytes() for own, length in zip(rows.tokens, rows.lengths, strict=True)
         ]
@@ -35,7 +35,7 @@ def encode_each_text_once() -> None:
             known.update(zip(new, encode(inference, params, rows[list(new.values())]), strict=True))
         return np.array([known[key] for key in keys]).reshape(len(keys), inference.model.width)
 
-    Inference.features = features  # type: ignore[assignment, method-assign]
+    Engine.features = features  # type: ignore[assignment, method-assign]
 
 
 def audit(train: Rows, draw: int, folder: Path) -> float:
@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
-    runtime.configure()
+    process.configure()
     warnings.simplefilter("ignore", DataWarning)
     encode_each_text_once()
     train = read(arguments.folder / "train.csv")

@@ -17,7 +17,7 @@ from accuracy import Rows, read, shots
 from deploy import timed
 
 from cl_jax import Learner
-from cl_jax._util import provenance, runtime
+from cl_jax._util import process, provenance
 from cl_jax.models import hub
 
 ENCODERS = (
@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="take only every so many test rows")
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
-    runtime.configure()
+    process.configure()
     train = shots(read(arguments.folder / "train.csv"), 0)
     test = read(arguments.folder / "test.csv")[:: arguments.every]
     with tempfile.TemporaryDirectory() as scratch:

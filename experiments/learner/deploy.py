@@ -25,9 +25,9 @@ import tokenizers
 from accuracy import read, shots
 
 from cl_jax import Learner
-from cl_jax._util import provenance, runtime
-from cl_jax.learner.choosing import DEFAULT_ENCODERS
-from cl_jax.learner.export import runtime as exports
+from cl_jax._util import process, provenance
+from cl_jax.learner.loading.presets import DEFAULT_ENCODERS
+from cl_jax.runtime import export as exports
 
 Side = Callable[[list[str]], Any]
 _ONNX_PEER, _ROUNDS, _SINGLE_ROWS = "Xenova/all-MiniLM-L6-v2", 5, 60
@@ -128,7 +128,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", default=["speed", "fidelity", "server"])
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
-    runtime.configure()
+    process.configure()
     train, test = (
         shots(read(arguments.folder / "train.csv"), 0),
         read(arguments.folder / "test.csv"),

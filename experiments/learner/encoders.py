@@ -18,7 +18,7 @@ import numpy as np
 from accuracy import Rows, read, shots
 
 from cl_jax import Learner, configs
-from cl_jax._util import provenance, runtime
+from cl_jax._util import process, provenance
 
 _TUNING_ROWS = 25
 
@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
-    runtime.configure()
+    process.configure()
     train, trials = read(arguments.folder / "train.csv"), list[dict[str, Any]]()
     for words, updates, draw in itertools.product(
         arguments.settings, arguments.updates, range(arguments.draws)

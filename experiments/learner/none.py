@@ -19,10 +19,10 @@ import numpy as np
 from accuracy import read, shots
 
 from cl_jax import Learner
-from cl_jax._util import provenance, runtime
-from cl_jax.data.readers.entities import join
-from cl_jax.learner.finders import DEFAULT_TAGGER
+from cl_jax._util import process, provenance
+from cl_jax.learner.extraction import DEFAULT_TAGGER
 from cl_jax.models.tagger import Tagger
+from cl_jax.runtime.records.entities import join
 
 Documents = list[dict[str, Any]]
 _SENTENCES, _DRAWS = 100, 3
@@ -149,7 +149,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
-    runtime.configure()
+    process.configure()
     with tempfile.TemporaryDirectory() as scratch:
         figures = benchmarks[arguments.name](arguments.folder, Path(scratch))
     provenance.publish(figures, arguments.output)

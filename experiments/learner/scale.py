@@ -17,7 +17,7 @@ from accuracy import Rows, command, read, shots, write
 from speed import command_memory_gb
 
 from cl_jax import Learner
-from cl_jax._util import provenance, runtime
+from cl_jax._util import process, provenance
 
 
 def megabytes(folder: Path) -> float:
@@ -74,7 +74,7 @@ def main() -> None:
     parser.add_argument("--classes", type=int, default=10_000)
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
-    runtime.configure()
+    process.configure()
     rows = read(arguments.folder / "train.csv")
     rows = list({" ".join(text.split()): (text, label) for text, label in rows}.values())
     with tempfile.TemporaryDirectory() as name:

@@ -18,7 +18,7 @@ import setfit
 from accuracy import read, shots
 
 from cl_jax import Learner
-from cl_jax._util import provenance, runtime
+from cl_jax._util import process, provenance
 
 
 def main() -> None:
@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=-1, help="of 16 pairs; by default one epoch")
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
-    runtime.configure()
+    process.configure()
     rows, test = shots(read(arguments.folder / "train.csv"), 0), read(arguments.folder / "test.csv")
     last, (texts, labels) = (
         sorted({label for _, label in rows})[-10:],

@@ -23,8 +23,8 @@ import numpy as np
 from accuracy import Rows, command, read, shots, write
 
 from cl_jax import Learner
-from cl_jax._util import provenance, runtime
-from cl_jax.learner.choosing import DEFAULT_ENCODERS
+from cl_jax._util import process, provenance
+from cl_jax.learner.loading.presets import DEFAULT_ENCODERS
 
 _ROUNDS = 5
 _held: dict[str, Any] = {}
@@ -65,7 +65,7 @@ def _theirs(model: Path, test: Path) -> float:
 def side_by_side(model: Path, test: Path) -> dict[str, Any]:
     """Rows a second, in turns, each in its own process with this code's allocator settings."""
     spawn = multiprocessing.get_context("spawn")
-    pools = {side: ProcessPoolExecutor(1, spawn, runtime.configure) for side in (_ours, _theirs)}
+    pools = {side: ProcessPoolExecutor(1, spawn, process.configure) for side in (_ours, _theirs)}
     rounds = [
         [pool.submit(side, model, test).result() for side, pool in pools.items()]
         for _ in range(1 + _ROUNDS)
@@ -126,7 +126,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
-    runtime.configure()
+    process.configure()
     train, test = read(arguments.folder / "train.csv"), arguments.folder / "test.csv"
     with tempfile.TemporaryDirectory() as name:
         scratch, model = Path(name), Path(name, "model")

@@ -28,7 +28,7 @@ import peers
 from tabulate import tabulate
 
 from cl_jax import configs
-from cl_jax._util import provenance, runtime
+from cl_jax._util import process, provenance
 from cl_jax.core.rows import Rows
 from cl_jax.models import hub
 from cl_jax.models.architectures import Bert
@@ -89,7 +89,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     others = [name for name in kinds if name != "cl_jax"]
     spawn = multiprocessing.get_context("spawn")
     pools = {
-        name: ProcessPoolExecutor(1, spawn, None if name == "published" else runtime.configure)
+        name: ProcessPoolExecutor(1, spawn, None if name == "published" else process.configure)
         for name in kinds
     }
 

@@ -17,7 +17,7 @@ import jax
 import numpy as np
 
 from cl_jax import configs, method
-from cl_jax._util import provenance, runtime
+from cl_jax._util import process, provenance
 from cl_jax.core.rows import Batch, Rows
 from cl_jax.models.pretrained import Pretrained
 from cl_jax.runs import evaluation, experiment
@@ -39,11 +39,11 @@ def main() -> None:
     parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
-    runtime.configure()
+    process.configure()
     overrides = {"method.name": "frozen", "encoder.name": arguments.encoder}
     built = experiment.build(configs.load("fewrel.py", overrides))
     encoder, stream = built.trainer.encoder, built.stream(0)
-    encoder.inference.model = model = Watched(**vars(encoder.inference.model))
+    encoder.engine.model = model = Watched(**vars(encoder.engine.model))
     state = method.with_class_means(encoder, built.trainer.start(0, stream.train), stream.train)
 
     def measure(indices: np.ndarray) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 import pytest
 
 from cl_jax import cli, configs, methods
-from cl_jax._util.errors import UserError
 from cl_jax.cli.run import parse_overrides
+from cl_jax.runtime.errors import UserError
 
 
 def test_overrides_take_the_forms_of_ml_collections():

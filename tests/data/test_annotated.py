@@ -3,8 +3,8 @@ import json
 import pytest
 
 from cl_jax import DataWarning, UserError
-from cl_jax._util import limits
 from cl_jax.data import readers
+from cl_jax.runtime import limits
 
 TEXT = "\U0001f600 Zo\u00eb Holt founded Quillon in Ostby. It rained on Ada."
 SPANS = [(2, 10, "PER"), (19, 26, "ORG"), (30, 35, "LOC"), (50, 53, "PER")]

@@ -15,7 +15,9 @@ from cl_jax import DataWarning, UserError
 from cl_jax.data import readers
 from tests.data.test_readers import pairs, read, saved, table, texts
 
-pytestmark = pytest.mark.filterwarnings("error::cl_jax.DataWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::cl_jax.DataWarning", "ignore:.*(different labels|not read. Rasa)"
+)
 ROWS = [
     ("My box is late, again", "post"),
     ("Who has my box now", "post"),

@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from cl_jax._util import provenance
-from cl_jax._util.errors import UserError
 from cl_jax.data.benchmarks import fewrel, sources
 from cl_jax.data.benchmarks.relations import split_files
+from cl_jax.runtime.errors import UserError
 from tests.helpers import SPLIT, TOPICS, stop
 
 

@@ -5,8 +5,8 @@ import tarfile
 import pytest
 
 from cl_jax._util import provenance
-from cl_jax._util.errors import DataWarning, UserError
 from cl_jax.data.benchmarks import newsgroups
+from cl_jax.runtime.errors import DataWarning, UserError
 from tests.helpers import TOPICS
 
 

@@ -3,13 +3,13 @@ import types
 import numpy as np
 import pytest
 
-from cl_jax._util.errors import UserError
 from cl_jax.data import prompts
 from cl_jax.data.benchmarks import demo
 from cl_jax.data.example import Example
-from cl_jax.data.templates import Prompt, Template
-from cl_jax.data.tokenizer import OffsetlessTokenizer
 from cl_jax.models import hub
+from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.tokens.templates import Prompt, Template
+from cl_jax.runtime.tokens.tokenizer import OffsetlessTokenizer
 
 
 @pytest.fixture(scope="module")

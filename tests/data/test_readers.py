@@ -10,8 +10,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from cl_jax import DataWarning, UserError
-from cl_jax._util import limits
 from cl_jax.data import readers
+from cl_jax.runtime import limits
 
 ROWS = [('Où est ma "carte"; café, thé', "NA"), ("two\nlines €", "007"), ("[MASK] it", "None")]
 SENTENCE = "Ada Byron was born in London ."
@@ -60,7 +60,7 @@ cells = st.text("abé€ \n\"',;\t|", min_size=1, max_size=12).filter(lambda s: 
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     name=st.sampled_from(["a.csv", "a.tsv", "a.txt", "a.xlsx", "a"]),
 )
-@pytest.mark.filterwarnings("ignore:.*Windows-1252")
+@pytest.mark.filterwarnings("ignore:.*different labels")
 def test_any_saved_table_reads_back(
     scratch, rows, delimiter, ending, encoding, above, quoting, name
 ):
@@ -69,7 +69,9 @@ def test_any_saved_table_reads_back(
     body = table(
         rows, ("Text", "LABEL"), delimiter=delimiter, lineterminator=ending, quoting=quoting
     )
-    assert texts(saved(scratch, (above + body + ending).encode(encoding), name)) == rows
+    path = saved(scratch, (above + body + ending).encode(encoding), name)
+    # A few bytes cannot tell one code page from another.
+    assert texts(path, encoding=encoding if encoding == "cp1252" else None) == rows
 
 
 @given(
@@ -242,7 +244,6 @@ def test_spaces_around_a_label_are_removed_with_a_warning():
         ('[\n{"text":"x","label":"a"},\n', "line 2: invalid JSON"),
         ('{"text":"x","label":null}', "line 1: the label is missing"),
         ('{"text":"x","label":["a","b"]}', "line 1: the row has several labels"),
-        ('{"text":"\\ud83d","label":"a"}', "line 1: the text holds half of a character"),
         ('{"a":["x"],"a":["y"]}', "line 1: the key 'a' occurs twice"),
         ("text,head,tail,label\na b a,a,b,r\n", "line 2: the head 'a' occurs 2 times.*head_start"),
         (

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from cl_jax._util.errors import UserError
 from cl_jax.data.benchmarks import tacred
+from cl_jax.runtime.errors import UserError
 
 
 @pytest.fixture(scope="module")

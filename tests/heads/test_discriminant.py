@@ -1,13 +1,11 @@
-"""Class summaries, the discriminant on them, and its calibration."""
+"""Class summaries, and the discriminant on them."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cl_jax.heads import calibration
 from cl_jax.heads.discriminant import Discriminant
-from cl_jax.heads.familiarity import Familiarity
 from cl_jax.heads.scatter import SPARE_ROWS, Summary
 
 
@@ -50,7 +48,7 @@ def test_a_fold_is_the_head_without_its_rows(exact):
     groups = [rng.normal(size=(n, 8)) + rng.normal(size=8) for n in (3, 12, 100, 1)]
     folds = [(np.stack([x[n] for x in groups[:3]]), np.arange(3)) for n in (0, 1)]
     x = rng.normal(size=(20, 8))
-    for n, geometry in enumerate(added(groups).without(folds, exact)):
+    for n, geometry in enumerate(added(groups).geometries_without(folds, exact)):
         never = fitted([*(np.delete(own, n, axis=0) for own in groups[:3]), groups[3]])
         np.testing.assert_allclose(geometry.scores(x), never.scores(x), atol=1e-4)
 
@@ -93,30 +91,16 @@ def test_names_count_only_if_they_tell_the_classes_apart():
     assert np.mean(recall(fitted(groups, means + 9), test)) > np.mean(recall(fitted(groups), test))
 
 
-def test_hiding_a_class_equals_never_having_it():
+def test_one_row_under_a_twin_name_does_not_take_its_class():
     rng = np.random.default_rng(0)
-    head, x = fitted([rng.normal(size=(3, 8)) for _ in range(5)]), rng.normal(size=(7, 8))
-    trials = Familiarity.of(head, np.arange(5)).trials(x, np.full(7, 2), caps=None)
-    np.testing.assert_allclose(
-        trials.as_stranger, Familiarity.of(head, np.array([0, 1, 3, 4]))(x), atol=1e-7
-    )
+    means = 0.5 * rng.normal(size=(20, 256))
+    groups = [mean + rng.normal(size=(12, 256)) for mean in means]
+    twins = [mean + rng.normal(size=(1, 256)) for mean in means[:5]]
+    names = means + 0.7 * rng.normal(size=means.shape)
+    head = added([*groups, *twins], names=np.concatenate([names, names[:5]]))
+    test = np.concatenate([mean + rng.normal(size=(100, 256)) for mean in means[:5]])
 
+    def share_taken(revision):
+        return (head.at_revision(revision).scorer().scores(test).argmax(axis=1) >= 20).mean()
 
-def test_scores_are_calibrated_on_fresh_rows():
-    rng = np.random.default_rng(0)
-    means = 0.55 * rng.normal(size=(25, 48))
-    head = fitted([mean + rng.normal(size=(10, 48)) for mean in means[:20]])
-    familiarity = Familiarity.of(head, np.arange(20))
-
-    def draw(count, classes):
-        labels = rng.integers(classes, size=count)
-        return means[labels] + rng.normal(size=(count, 48)), labels
-
-    scale = calibration.fit(familiarity.trials(*draw(1000, 20), caps=None))
-    x, labels = draw(10_000, 25)
-    scores = calibration.chances(scale.curve, np.asarray(head.scores(x)), familiarity(x))
-    best, right = scores.max(axis=1), scores.argmax(axis=1) == labels
-    for low in (0.1, 0.4, 0.7):
-        band = (best >= low) & (best < low + 0.3)
-        assert right[band].mean() == pytest.approx(best[band].mean(), abs=0.08)
-    assert (best[right] >= scale.threshold).mean() == pytest.approx(0.95, abs=0.02)
+    assert share_taken(2) < 0.1 < 0.3 < share_taken(1)

@@ -27,8 +27,8 @@ def base(encoder, tmp_path_factory):
 @pytest.fixture
 def model(base, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    learner = Learner(shutil.copytree(base._store.folder, tmp_path / "model"))
-    learner._versions.encoders = list(base._versions.encoders)
+    learner = Learner(shutil.copytree(base._folder.store.folder, tmp_path / "model"))
+    learner._folder.encoders = list(base._folder.encoders)
     return learner
 
 
@@ -45,12 +45,15 @@ def fill_in(name, label_of):
     """Edits the `label` column, as a person would."""
     if name.endswith(".xlsx"):
         book = openpyxl.load_workbook(name)
-        for text, label, suggested, _ in list(book.active)[1:]:
+        for text, label, suggested, *_ in list(book.active)[1:]:
             label.value = label_of(text.value, suggested.value)
         return book.save(name)
     header, *rows = cells(name)
     with open(name, "w", newline="") as file:
-        csv.writer(file).writerows([header, *([t, label_of(t, s), s, n] for t, _, s, n in rows)])
+        writer = csv.writer(file)
+        writer.writerow(header)
+        for text, _, suggested, *rest in rows:
+            writer.writerow([text, label_of(text, suggested), suggested, *rest])
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.xlsx"])
@@ -64,16 +67,16 @@ def test_the_audit_puts_wrong_labels_first_and_its_file_mends_them(model, name):
 
 def test_without_kept_rows_the_texts_must_be_named(model, encoder):
     plain = Learner("plain", encoder=encoder)
-    plain._versions.encoders = list(model._versions.encoders)
+    plain._folder.encoders = list(model._folder.encoders)
     plain.learn(TAUGHT)
     for act in (
         plain.audit,
-        lambda: plain.predict(["x"], explain=True),
+        plain.rows,
         lambda: plain.learn(RIGHT, keep_rows=True),
     ):
         with pytest.raises(UserError, match="--keep-rows"):
             act()
-    assert not plain._store.read(plain._store.find())["kept"].size
+    assert not plain._folder.store.read(plain._folder.store.find())["kept"].size
     with pytest.warns(DataWarning, match="never taught, and are left out: 1"):
         assert plain.audit([*TAUGHT, ("worda", "topica")]) == model.audit()
 
@@ -91,7 +94,7 @@ def test_kept_rows_follow_edits_and_explain_answers(model):
     answers = model.predict([RIGHT[1][0], RIGHT[-1][0]], explain=True)
     assert answers[0]["nearest"][0] == {"text": RIGHT[1][0], "label": "first", "similarity": 1}
     assert [own["label"] for own in answers[0]["nearest"][:2]] == ["first"] * 2
-    assert b"topicd" not in bytes(model._store.read(model._store.find())["kept"])
+    assert b"topicd" not in bytes(model._folder.store.read(model._folder.store.find())["kept"])
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.xlsx"])
@@ -171,7 +174,9 @@ def test_a_failure_leaves_the_old_output(model, tmp_path, content, name, message
         (["True", True], "differ only in case"),
         (["topica#topicb"], "joins the labels 'topica' and 'topicb'"),
         (["0", "1", "0, 1"], "joins the labels '0' and '1'"),
-        (["-1", "1", "A", "A-", "1-2", "12", "topica/other"], None),
+        (["topcia"], "one edit from"),
+        (["-1", "1", "A", "A-"], None),
+        (["1-2", "12", "topica/other"], None),
     ],
 )
 def test_labels_that_deserve_a_notice(model, labels, notice):
@@ -193,5 +198,6 @@ def test_the_commands_say_what_they_read_and_print_json_lines(model, tmp_path, c
         "label",
         "suggested",
     }
-    assert cli.main(["suggest", "model", "a.csv", "--count", "1"]) == 0
-    assert json.loads(capsys.readouterr().out)["text"] == "wordb"
+    saved(tmp_path, "Subject,Body\nwordc,wordd\n", "pool.csv")
+    assert cli.main(["suggest", "model", "pool.csv", "--count", "1"]) == 0
+    assert json.loads(capsys.readouterr().out)["text"] == "wordc\nwordd"

@@ -3,7 +3,7 @@
 import pytest
 
 from cl_jax import DataWarning, Learner, UserError, cli
-from cl_jax.learner import choosing
+from cl_jax.learner.loading import presets
 from tests.helpers import FILLER, TOPICS, assert_close, text_rows, write_encoder
 
 THAI = ["\u0e01\u0e02\u0e04", "\u0e07\u0e08\u0e09"]
@@ -16,8 +16,8 @@ def other(tmp_path_factory):
 
 
 def test_a_new_model_gets_an_encoder_that_can_read_it(encoder, other, tmp_path, monkeypatch):
-    monkeypatch.setitem(choosing.DEFAULT_ENCODERS, "text", str(encoder))
-    monkeypatch.setitem(choosing.PRESETS["text"], "multilingual", str(other))
+    monkeypatch.setitem(presets.DEFAULT_ENCODERS, "text", str(encoder))
+    monkeypatch.setitem(presets.PRESETS["text"], "multilingual", str(other))
     model, rows = Learner(tmp_path / "model"), [(word, word) for word in THAI]
     with pytest.warns(DataWarning, match="cannot read 100% .* multilingual"):
         model.learn(rows)
@@ -57,7 +57,7 @@ def test_migration_honours_every_edit_and_can_be_undone(model, other, tmp_path):
 
     names = {"topica": "first", "topicb": "topicc"}
     direct = Learner(tmp_path / "direct", encoder=other)
-    direct._versions.encoders = list(model._versions.encoders)
+    direct._folder.encoders = list(model._folder.encoders)
     direct.learn(
         [*((t, names.get(c, c)) for t, c in rows[:-1]), (rows[-1][0], "first"), *strays], none="oos"
     )

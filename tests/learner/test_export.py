@@ -1,18 +1,27 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from cl_jax import UserError, cli
-from cl_jax.learner.export import fused, runtime
+from cl_jax.learner.export import fused
+from cl_jax.runtime import export as runtime
 from tests.helpers import FILLER, TOPICS, assert_close, documents, text_rows
 
 TEXTS = [text for text, _ in text_rows(TOPICS[:6], 12, seed=1)]
 ROWS = [*TEXTS, " ".join(FILLER * 9 + ["topicb"] * 99), {"id": 7, "text": "[MASK] topica"}, ""]
 ALONE = """
-import json, sys
+import json, os, sys
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+
+class Guard:
+    def find_spec(self, name, *_):
+        assert name != "onnxruntime" or os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+
+sys.meta_path.insert(0, Guard())
 sys.modules.update(dict.fromkeys(["cl_jax", "jax", "flax", "scipy", "pydantic", "transformers"]))
 sys.path.insert(0, sys.argv[1])
 from predictor import load
@@ -32,11 +41,18 @@ def test_an_export_answers_as_its_model_does_without_jax_or_taught_text(new, tmp
     content = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
     assert b'    "topica"' in content and not any(text.encode() in content for text, _ in rows)
 
+    def sources(package):
+        return {path.relative_to(package): path.read_bytes() for path in package.rglob("*.py")}
+
+    assert sources(next(folder.glob("runtime_*"))) == sources(Path(runtime.__file__).parent)
+
+    (left_by_a_kill := tmp_path / ".export.unfinished/new").mkdir(parents=True)
     example = (folder / "README.md").read_text().split("```")[1].removeprefix("python")
     assert b"'score'" in subprocess.check_output([sys.executable, "-c", example], cwd=folder)
 
     size = (folder / "encoder.onnx").stat().st_size
     assert model.export(folder, int8=True)["agreement"] >= 90
+    assert not left_by_a_kill.parent.exists()
     small = runtime.load(folder)
     assert (folder / "encoder.onnx").stat().st_size < 0.7 * size
     assert_close([small.predict([row])[0] for row in TEXTS], small.predict(TEXTS), 0.02)

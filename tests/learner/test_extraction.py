@@ -5,8 +5,8 @@ import pytest
 import transformers
 
 from cl_jax import DataWarning, UserError, cli
-from cl_jax.learner.joins import Joins
 from cl_jax.models import tagger
+from cl_jax.runtime.entity_types import TypeRules
 from tests import encoders
 from tests.helpers import FILLER, assert_close, documents, text_rows
 
@@ -31,7 +31,7 @@ def test_given_entities_give_the_annotated_triples(extractor):
 
 def test_one_relation_at_a_time_leaves_the_others_pairs_alone(extractor, new):
     model = new()
-    model._versions.encoders = list(extractor._versions.encoders)
+    model._folder.encoders = list(extractor._folder.encoders)
     for name in ("owns", "sees"):
         model.learn(
             [
@@ -67,7 +67,7 @@ def test_raw_text_gives_offsets_into_the_original(extractor, tmp_path, capsys):
     )
     words = [
         "extract",
-        extractor._store.folder,
+        extractor._folder.store.folder,
         tmp_path / "a.txt",
         "--names",
         tmp_path / "names.csv",
@@ -92,7 +92,7 @@ def test_a_type_that_is_not_taught_can_be_mapped(extractor):
     with pytest.warns(DataWarning, match="--type MISC=TAUGHT"):
         assert extractor.extract(texts, names=names) == [{"triples": []}]
     assert len(extractor.extract(texts, names=names, types={"MISC": "Thing"})[0]["triples"]) == 1
-    assert Joins(seen=["CITY", "COUNTRY", "PERSON"]).matching("LOC") == ["CITY", "COUNTRY"]
+    assert TypeRules(seen=["CITY", "COUNTRY", "PERSON"]).matching("LOC") == ["CITY", "COUNTRY"]
 
 
 def test_a_model_of_texts_extracts_nothing(base):

@@ -109,13 +109,13 @@ def assert_same_statistics(first, second):
     """Above 20 rows a class the calibration's sample may differ, but the head may not."""
 
     def statistics(learner):
-        snapshot = learner._snapshot()
+        snapshot = learner._folder.version()
         ranks = snapshot.state["extra.ranks"]
         factors = np.split(snapshot.state["extra.factors"], ranks.cumsum())
         counts, means = snapshot.state["extra.counts"], snapshot.state["extra.means"]
         return {
             name: (counts[c], means[c], factors[c].T @ factors[c])
-            for name, c in snapshot.header.ids().items()
+            for name, c in snapshot.classes.ids().items()
         }
 
     chex.assert_trees_all_close(statistics(first), statistics(second), atol=3e-4)
@@ -179,7 +179,7 @@ def test_capacity_grows(new):
 
 
 def test_a_frozen_model_stores_no_text(base):
-    arrays = base._store.read(base._store.find())
+    arrays = base._folder.store.read(base._folder.store.find())
     assert not any(array.size for name, array in arrays.items() if name.endswith("tokens"))
 
 
@@ -208,7 +208,7 @@ def test_a_trained_method_takes_every_edit(encoder, tmp_path, method):
     given = {answer["label"] for answer in model.predict(TEST, abstain=False)}
     assert given == {"topicb", "topicd"}
     weights = "weights.last_layer.query.kernel"
-    first, last = (model._snapshot(number).state[weights] for number in (1, None))
+    first, last = (model._folder.version(number).state[weights] for number in (1, None))
     assert np.abs(first - last).max() > 1e-5
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from cl_jax import DataWarning, UserError
 from cl_jax.data.readers import Record
-from cl_jax.learner import figures
+from cl_jax.learner.analysis import evaluation
 from tests.helpers import TOPICS, assert_close, text_rows
 
 CLASSES, TEST = text_rows(TOPICS[:4]), text_rows(TOPICS[:4], 4, seed=1)
@@ -80,7 +80,7 @@ def test_an_unrelated_class_turns_no_right_answer_into_an_abstention(model):
 
 
 def scored(rows, marks=()):
-    return figures.evaluation([(Record("", None, g, None, ""), a) for g, a in rows], (), marks)
+    return evaluation.evaluation([(Record("", None, g, None, ""), a) for g, a in rows], (), marks)
 
 
 def test_precision_and_recall_leave_none_out():

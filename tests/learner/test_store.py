@@ -12,14 +12,19 @@ import numpy as np
 import pytest
 
 from cl_jax import Learner, UserError
-from cl_jax.learner.store import Store
+from cl_jax.storage.index import Change
+from cl_jax.storage.store import Store
 
+CHANGE = Change(kind="save")
 # Saves a version in a child for each line of input, and kills it at that call on the file system.
 KILLER = """
 import os, signal, sys
 from pathlib import Path
 import numpy as np
-from cl_jax.learner.store import Store
+from cl_jax.storage.index import Change
+from cl_jax.storage.store import Store
+
+CHANGE = Change(kind="save")
 
 def kill_at(left):
     def count(frame, event, function):
@@ -35,7 +40,7 @@ for line in sys.stdin:
         with store.writing():
             number = store.index().last_number + 1
             kill_at(int(line))
-            store.add({"x": np.full(5000, number)}, "test", 1, 1)
+            store.add({"x": np.full(5000, number)}, CHANGE, 1, 1)
             sys.setprofile(None)
         os._exit(0)
     print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
@@ -44,7 +49,7 @@ for line in sys.stdin:
 
 def add(store):
     with store.writing():
-        return store.add({"x": np.full(5000, store.index().last_number + 1)}, "test", 1, 1)
+        return store.add({"x": np.full(5000, store.index().last_number + 1)}, CHANGE, 1, 1)
 
 
 def whole(store):
@@ -101,6 +106,28 @@ def test_a_full_disk_leaves_the_model_and_no_litter(store, monkeypatch, failing_
     assert whole(store) == 1 and files(store) == before
 
 
+def test_prune_frees_a_full_disk(store, monkeypatch):
+    add(store)
+    full = len(files(store))
+
+    def fsync(descriptor):
+        if len(files(store)) > full:
+            raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(UserError, match="No space left"):
+        add(store)
+    assert store.prune(1) == [1] and whole(store) == 2 and files(store) == needed(store)
+
+
+def test_a_version_that_is_pruned_during_a_read_is_not_called_damaged(store):
+    first = store.find()
+    add(store)
+    Store(store.folder).prune(1)
+    with pytest.raises(UserError, match="was pruned while it was read"):
+        store.read(first)
+
+
 def test_a_second_writer_is_refused_and_a_reader_is_not(store):
     with store.writing():
         with pytest.raises(UserError, match="Another process is changing"):
@@ -129,7 +156,7 @@ def test_versions_share_all_but_what_changed_and_prune_erases_the_rest(tmp_path)
     rows, secret = rng.random((1000, 768), np.float32), rng.random(768, np.float32)
     with store.writing():
         for own in (np.insert(rows, 500, secret, axis=0), rows):
-            store.add({"rows": own}, "test", 1, 1)
+            store.add({"rows": own}, CHANGE, 1, 1)
     assert store.sizes()[1] > rows.nbytes > 15 * store.sizes()[2]
 
     def holds_secret():
@@ -144,7 +171,7 @@ def test_a_new_version_never_rests_on_a_damaged_block(store):
     arrays = store.read(store.find())
     min(store.folder.glob("blocks/*")).write_bytes(b"torn")
     with store.writing():
-        version = store.add(arrays, "test", 1, 1)
+        version = store.add(arrays, CHANGE, 1, 1)
     assert (store.read(version)["x"] == arrays["x"]).all()
 
 
@@ -154,7 +181,7 @@ def test_a_new_version_never_rests_on_a_damaged_block(store):
         ("{", "damaged"),
         ("[]", "damaged"),
         ('{"format": 1}', "damaged"),
-        ('{"format": 3}', "upgrade"),
+        ('{"format": 4}', "upgrade"),
     ],
 )
 def test_a_bad_index_is_refused(store, content, message):

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 from cl_jax import UserError
-from cl_jax._util import compiler, runtime
+from cl_jax._util import compiler, process
 from tests.helpers import FILLER, TOPICS, assert_close, text_rows
 
 TEXTS = [text for text, _ in text_rows(TOPICS[:4], 6, seed=1)]
@@ -45,10 +45,10 @@ def test_a_fork_is_an_error_rather_than_a_hang(model):
 def test_from_python_only_our_programs_are_cached(tmp_path, monkeypatch):
     monkeypatch.setenv("CL_JAX_CACHE", str(tmp_path))
     before = {"jax_compilation_cache_dir": jax.config.jax_compilation_cache_dir}
-    runtime._set_cache(dict.fromkeys(before))
+    process._set_cache(dict.fromkeys(before))
     try:
-        with runtime.compile_cache():
+        with process.compile_cache():
             assert jax.config.jax_compilation_cache_dir == str(tmp_path / "compiled")
         assert jax.config.jax_compilation_cache_dir is None
     finally:
-        runtime._set_cache(before)
+        process._set_cache(before)

@@ -9,9 +9,10 @@ from cl_jax import Learner
 from cl_jax.core.rows import Batch
 from cl_jax.data import packing
 from cl_jax.data.example import Example
-from cl_jax.data.templates import Prompt, Template
-from cl_jax.learner.export import runtime, translate
+from cl_jax.learner.export import translate
 from cl_jax.models import hub, network, pretrained
+from cl_jax.runtime import export as runtime
+from cl_jax.runtime.tokens.templates import Prompt, Template
 from tests import encoders
 from tests.helpers import TOPICS, assert_close, pair_rows, random_rows
 
@@ -106,7 +107,9 @@ def test_modernbert_trains_with_gradient_correction_and_is_exported(folders, tmp
     model = Learner(tmp_path / "model", encoder=folders["modernbert"], method="agckd_plus")
     for topics in (TOPICS[:2], TOPICS[2:4]):
         model.learn(pair_rows(topics), settings={"learning_rate": 1e-3})
-    first, last = (model._snapshot(n).state["weights.last_layer.ffn_in.kernel"] for n in (1, 2))
+    first, last = (
+        model._folder.version(n).state["weights.last_layer.ffn_in.kernel"] for n in (1, 2)
+    )
     test = pair_rows(TOPICS[:4], seed=1)
     assert np.abs(first - last).max() > 1e-4
     assert model.evaluate(test, abstain=False)["accuracy"] >= 75

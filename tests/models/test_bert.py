@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from cl_jax._util.errors import UserError
 from cl_jax.data import packing
 from cl_jax.models import pretrained
+from cl_jax.runtime.errors import UserError
 from tests.helpers import random_rows
 
 ROWS = random_rows([9, 17, 4, 32, 12])

@@ -7,8 +7,8 @@ import huggingface_hub
 import pytest
 
 from cl_jax._util import progress
-from cl_jax._util.errors import UserError
 from cl_jax.models import hub
+from cl_jax.runtime.errors import UserError
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 from cl_jax import DataWarning, Learner, UserError
-from cl_jax.data.readers.records import of_objects
-from cl_jax.models.recipe import Recipe
+from cl_jax.data.recipe import Recipe
+from cl_jax.models import recipe as recipes
+from cl_jax.runtime.records.parsing import of_objects
 from tests.helpers import FILLER, TOPICS, build, text_rows
 
 TEXTS = [text for text, _ in text_rows(TOPICS[:3], 2)]
@@ -47,7 +48,7 @@ def test_embeddings_match_sentence_transformers(encoder, tmp_path, pooling, dens
     peer = write(tmp_path / "encoder", encoder, pooling, dense, **options)
     model = Learner(tmp_path / "model", encoder=tmp_path / "encoder", method="frozen")
     model.learn([(TEXTS[0], "a"), (TEXTS[2], "b")])
-    predictor = Learner(tmp_path / "model")._open(None)
+    predictor = Learner(tmp_path / "model")._folder.pipeline()
     np.testing.assert_allclose(
         predictor.features(of_objects(TEXTS, "")), peer.encode(TEXTS), atol=2e-5
     )
@@ -87,7 +88,7 @@ def test_the_older_form_of_a_folder_and_a_pooling_that_is_not_supported(tmp_path
     (tmp_path / "modules.json").write_text(json.dumps(listed))
     (config := tmp_path / "1_Pooling/config.json").parent.mkdir()
     config.write_text('{"pooling_mode_cls_token": true, "pooling_mode_mean_tokens": false}')
-    assert Recipe.of(tmp_path) == Recipe(pooling=("cls",))
+    assert recipes.read(tmp_path) == Recipe(pooling=("cls",))
     config.write_text('{"pooling_mode_lasttoken": true}')
     with pytest.raises(UserError, match="the pooling lasttoken, which is not supported"):
-        Recipe.of(tmp_path)
+        recipes.read(tmp_path)

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from cl_jax import cli
-from cl_jax._util.errors import UserError
 from cl_jax.runs import estimate, results, sweep
+from cl_jax.runtime.errors import UserError
 from tests.helpers import build
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from cl_jax.core import plan
+from cl_jax.inference.engine import Engine
+from cl_jax.inference.lower_cache import LowerCache
 from cl_jax.method import Objective
-from cl_jax.training.inference import Inference
-from cl_jax.training.lower_cache import LowerCache
 from tests.helpers import build, tasks, to_host
 
 
@@ -89,7 +89,7 @@ def test_frozen_layers_run_once_a_row_and_change_nothing(demo_encoder, monkeypat
         tiny = dataclasses.replace(plan.PLANS["cpu"], learning_cache=200, evaluation_cache=150)
         patch.setitem(plan.PLANS, "cpu", tiny)
         overflowing = final()
-    monkeypatch.setattr(Inference, "reuse_lower_layers", lambda self: None)
+    monkeypatch.setattr(Engine, "reuse_lower_layers", lambda self: None)
     for other in (overflowing, final()):
         chex.assert_trees_all_close(cached[0], other[0], atol=2e-4)
         assert cached[1] == other[1]

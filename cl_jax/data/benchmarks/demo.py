@@ -5,8 +5,8 @@ import re
 import tomllib
 from importlib import resources
 
-from cl_jax._util.errors import UserError
 from cl_jax.data.example import Benchmark, Example
+from cl_jax.runtime.errors import UserError
 
 _SHOTS, _CLASSES_PER_TASK = 5, 3
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cl_jax._util.errors import UserError, warn
 from cl_jax._util.sorting import natural
 from cl_jax.core.arrays import rank_in_class
 from cl_jax.data import readers
 from cl_jax.data.example import Benchmark, Example
 from cl_jax.data.readers import ReadOptions, Record
+from cl_jax.runtime.errors import UserError, warn
 
 _ORDERS, _HELD_OUT = 6, 0.2
 

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from cl_jax._util.errors import UserError, warn
 from cl_jax.core.arrays import rank_in_class
 from cl_jax.data.benchmarks import sources
 from cl_jax.data.example import Benchmark, Example
+from cl_jax.runtime.errors import UserError, warn
 
 _ARCHIVE = "20news-bydate.tar.gz"
 _DOWNLOAD = (

@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from cl_jax._util import provenance
-from cl_jax._util.errors import UserError
 from cl_jax.core.arrays import rank_in_class
 from cl_jax.data.benchmarks import sources
 from cl_jax.data.example import Benchmark, Example
-from cl_jax.data.readers.entities import Span, unescape
+from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.records.entities import Span, unescape
 
 # Each digit is a task id.
 _ORDERS = {

@@ -13,8 +13,8 @@ import filelock
 import pooch
 import tensorflow_datasets as tfds
 
-from cl_jax._util import runtime
-from cl_jax._util.errors import UserError
+from cl_jax._util import process
+from cl_jax.runtime.errors import UserError
 
 
 def local_copy(name: str, given: str | None) -> Path | None:
@@ -29,7 +29,7 @@ def local_copy(name: str, given: str | None) -> Path | None:
 
 def download(name: str, files: Mapping[str, tuple[str, str]]) -> Path:
     """Fetches `{relative path: (url, sha256)}` into the cache, once, and returns the folder."""
-    folder = runtime.cache_dir() / "downloads" / name
+    folder = process.cache_dir() / "downloads" / name
     for relative, (url, sha256) in files.items():
         target = folder / relative
         try:
@@ -59,7 +59,7 @@ def builder_options(hashes: Iterable[str]) -> dict[str, Any]:
     """A builder's storage, named by its sources' hashes so that it cannot outlive a change."""
     key = hashlib.sha256("".join(hashes).encode()).hexdigest()[:16]
     # Of the formats that need no TensorFlow, Parquet loses rows in tensorflow-datasets 4.9.10.
-    return {"data_dir": runtime.cache_dir() / "prepared" / key, "file_format": "array_record"}
+    return {"data_dir": process.cache_dir() / "prepared" / key, "file_format": "array_record"}
 
 
 def prepared_splits(builder: tfds.core.DatasetBuilder) -> dict[str, list[dict[str, Any]]]:

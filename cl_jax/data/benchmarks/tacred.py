@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from cl_jax._util import provenance
-from cl_jax._util.errors import UserError
 from cl_jax.core.arrays import rank_in_class
 from cl_jax.data import readers
 from cl_jax.data.benchmarks import relations, sources
 from cl_jax.data.example import Benchmark, Example
+from cl_jax.runtime.errors import UserError
 
 _MOST_ROWS, _RIVALS = 100, 10
 

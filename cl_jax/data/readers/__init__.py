@@ -1,8 +1,12 @@
-"""Users' own files, as people save them. Each format yields fields for `records` to check."""
+"""Users' own files, as people save them.
 
-from cl_jax.data.readers.columns import ReadOptions
-from cl_jax.data.readers.records import Record
+`sources.read` is the way in. `formats` picks a format's reader, which yields `events`. The runtime
+parses each row's fields into a `Record`, and `plausibility` checks the result as a whole.
+"""
+
 from cl_jax.data.readers.sources import Reading, Source, describe, read, read_documents, unlabelled
+from cl_jax.runtime.records.columns import ReadOptions
+from cl_jax.runtime.records.record import Record
 
 __all__ = [
     "ReadOptions",

@@ -1,67 +1,104 @@
 """brat's standoff format: `NAME.txt`, with its entities and relations in `NAME.ann`."""
 
 import contextlib
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cl_jax._util.errors import UserError, warn
-from cl_jax.data.readers import entities, lines, records
-from cl_jax.data.readers.annotated import Document, Mention
-from cl_jax.data.readers.columns import ReadOptions
-from cl_jax.data.readers.rows import Fields, Format
+from cl_jax.data.readers import containers
+from cl_jax.data.readers.containers import File
+from cl_jax.data.readers.events import Event, Format, unread
+from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.records import documents, entities, labels
+from cl_jax.runtime.records.columns import ReadOptions
+from cl_jax.runtime.records.documents import Document, Mention, Relation
 
 # An entity in several pieces counts from its first start to its last end.
-_ENTITY = re.compile(r"(T\S+)\s+(\S+) (\d+) (\d+;\d+ )*(\d+)\s(.*)")
+_ENTITY = re.compile(
+    r"(?P<id>T\S+)\s+(?P<type>\S+) (?P<start>\d+) (?P<pieces>\d+;\d+ )*(?P<end>\d+)\s(?P<name>.*)"
+)
 _RELATION = re.compile(r"R\S+\s+(\S+) [^:\s]+:(\S+) [^:\s]+:(\S+)")
+_EQUIVALENCE = re.compile(r"\*\S*\s+(\S+)((?:\s+\S+){2,})")
+_UNREAD_LINES = {
+    "A": "brat's attributes",
+    "M": "brat's attributes",
+    "E": "brat's events",
+    "N": "brat's links to other databases",
+    "#": "brat's notes",
+}
 
 
-def files(path: Path) -> list[Path]:
-    """The `.ann` files that a path stands for."""
-    if path.is_dir():
-        return sorted(own for own in path.rglob("*.ann") if not own.name.startswith("."))
-    beside = path.suffix == ".txt" and path.with_suffix(".ann").exists()
-    return [path.with_suffix(".ann")] if beside or path.suffix == ".ann" else []
+def annotates(files: Sequence[File]) -> bool:
+    return any(file.path.suffix == ".ann" for file in files)
 
 
-def read(paths: list[Path], options: ReadOptions) -> Iterator[Fields]:
+def files_beside(path: Path) -> list[File]:
+    """Gives a text and its annotations, if the path is either of such a pair."""
+    if path.suffix != ".ann" and not (path.suffix == ".txt" and path.with_suffix(".ann").exists()):
+        return []
+    return [containers.on_disk(path.with_suffix(end), path.parent) for end in (".ann", ".txt")]
+
+
+def read(files: Sequence[File], options: ReadOptions) -> Iterator[Event]:
     yield "", Format("annotated documents from brat")
-    for path in paths:
-        text = lines.whole(path.with_suffix(".txt"), options.encoding)
-        marks = lines.whole(path, options.encoding)
-        yield str(path), _fitting(path, text, marks)
+    by_path = {file.path: file for file in files}
+    for file in files:
+        if file.path.suffix == ".txt" and file.path.with_suffix(".ann") not in by_path:
+            yield file.name, unread("a text without an .ann file")
+        if file.path.suffix != ".ann":
+            continue
+        text_file = by_path.get(file.path.with_suffix(".txt"))
+        if text_file is None:
+            raise UserError(f"{file.name} has no {file.path.stem}.txt beside it.")
+        yield from _fitting(file, text_file.text(options.encoding), file.text(options.encoding))
 
 
-def _fitting(path: Path, text: str, marks: str) -> Document:
+def _fitting(file: File, text: str, marks: str) -> list[Event]:
     """The offsets may count a byte-order mark, or line ends as they were before a checkout."""
-    for other in (text, "\ufeff" + text, text.replace("\r\n", "\n")):
+    for variant in (text, "\ufeff" + text, text.replace("\r\n", "\n")):
         with contextlib.suppress(UserError):
-            return _document(path, other, marks)
-    return _document(path, text, marks)
+            return list(_events(file, variant, marks))
+    return list(_events(file, text, marks))
 
 
-def _document(path: Path, text: str, marks: str) -> Document:
-    mentions, relations = {}, []
+def _events(file: File, text: str, marks: str) -> Iterator[Event]:
+    mentions: dict[str, Mention] = {}
+    relations = []
     numbered = [(number, line.strip()) for number, line in enumerate(marks.split("\n"), 1)]
-    for number, line in sorted(numbered, key=lambda own: own[1].startswith("R")):
+    entities_first = sorted(numbered, key=lambda pair: not pair[1].startswith("T"))
+    for number, line in entities_first:
+        origin = f"{file.name}, line {number}"
         try:
-            if found := _ENTITY.fullmatch(line):
-                span = entities.place(
-                    text, None, [found[3], found[5]], None if found[4] else found[6]
-                )
-                mentions[found[1]] = Mention(*span, found[2])
-            elif found := _RELATION.fullmatch(line):
-                if "E" in (found[2][0], found[3][0]):
-                    warn(f"{path}, line {number}: a relation of an event is left out.")
-                    continue
-                if missing := {found[2], found[3]} - mentions.keys():
-                    raise ValueError(f"{min(missing)} is not an entity of this file")
-                relations.append(
-                    (mentions[found[2]], mentions[found[3]], records.check_label(found[1]))
-                )
-            elif line and line[0] not in "AEMN#*":  # Attributes, events, links and notes.
+            if entity := _ENTITY.fullmatch(line):
+                name = None if entity["pieces"] else entity["name"]
+                span = entities.place(text, None, [entity["start"], entity["end"]], name)
+                mentions[entity["id"]] = Mention(*span, entity["type"])
+            elif links := _links(line):
+                if any(end.startswith("E") for _, *ends in links for end in ends):
+                    yield origin, unread("a relation of an event")
+                else:
+                    relations += [_relation(*link, mentions) for link in links]
+            elif line[:1] in _UNREAD_LINES:
+                yield origin, unread(_UNREAD_LINES[line[0]])
+            elif line:
                 raise ValueError("this is neither an entity nor a relation in brat's form")
         except ValueError as error:
-            raise UserError(f"{path}, line {number}: {error}.") from error
-    every = tuple(sorted(set(mentions.values())))
-    return Document(text, str(path), path.stem, every, tuple(relations))
+            raise UserError(f"{origin}: {error}.") from error
+    in_order = documents.in_order(mentions.values())
+    yield file.name, Document(text, file.name, file.path.stem, in_order, tuple(relations))
+
+
+def _links(line: str) -> list[tuple[str, str, str]]:
+    """Gives a name, a head and a tail. A `*` line links all its entities, in both directions."""
+    if relation := _RELATION.fullmatch(line):
+        return [(relation[1], relation[2], relation[3])]
+    if group := _EQUIVALENCE.fullmatch(line):
+        return [(group[1], *ends) for ends in itertools.permutations(group[2].split(), 2)]
+    return []
+
+
+def _relation(name: str, head: str, tail: str, mentions: dict[str, Mention]) -> Relation:
+    if missing := {head, tail} - mentions.keys():
+        raise ValueError(f"{min(missing)} is not an entity of this file")
+    return Relation(mentions[head], mentions[tail], labels.class_name(name))

@@ -5,114 +5,137 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cl_jax._util import limits
-from cl_jax._util.errors import quote, warn
 from cl_jax.data.readers import headers, tables
-from cl_jax.data.readers.columns import ReadOptions
+from cl_jax.data.readers.events import BadRow, Event, Format
 from cl_jax.data.readers.lines import Line, Lines
-from cl_jax.data.readers.rows import Fields, Format
+from cl_jax.runtime import limits
+from cl_jax.runtime.errors import quote, warn
+from cl_jax.runtime.records.columns import ReadOptions
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"
 
 
 class _Header(NamedTuple):
+    """A line as it would be read with one delimiter, and the roles that it would then name."""
+
     line: Line
     delimiter: str
     names: list[str]
-    kind: set[str]
+    roles: set[str]
 
 
-def read(lines: Lines, options: ReadOptions, labelled: bool, bare: bool) -> Iterator[Fields]:
-    """With any usual separator. If `bare` lines would do, a header must be beyond doubt."""
+def read(lines: Lines, options: ReadOptions, labelled: bool, may_be_lines: bool) -> Iterator[Event]:
+    """Reads a table with any usual separator.
+
+    Args:
+      may_be_lines: whether plain lines would do, so that a header must be beyond doubt.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARACTERS))
-    header = _header(lines, options, labelled)
-    if bare and not _is_no_sentence(header, lines, options):
-        yield from plain(lines, options, header.line if "text" in header.kind else None)
+    header = _likeliest_header(lines, options, labelled)
+    if may_be_lines and not _is_no_sentence(header, lines, options):
+        yield from plain(lines, options, header.line if "text" in header.roles else None)
         return
-    doubtful = not (bare or options.format == "csv" or headers.is_certain(header.names, options))
-    if (options.format == "headerless" or doubtful) and (
-        found := _without_header(lines, options, labelled)
-    ):
-        rows = _rows(lines, found[0], len(found[1]))
-        yield lines.name, Format("a table without a header")
-        yield from tables.under_header((lines.name, found[1]), rows, options, labelled)
-        return
-    skipped, names = 0, header.names
-    while (line := next(lines)) != header.line:
-        skipped += bool(line.text.strip())
-    origin, delimiter = f"{lines.name}, line {line.number}", header.delimiter
+    is_sure = may_be_lines or options.format == "csv" or headers.is_certain(header.names, options)
+    if options.format == "headerless" or not is_sure:
+        delimiter, guessed = _without_header(lines, options, wait=labelled)
+        if guessed:
+            rows = _RowReader(lines, delimiter, len(guessed)).rows()
+            yield lines.name, Format("a table without a header")
+            yield from tables.under_header((lines.name, guessed), rows, options, labelled)
+            return
+    yield from _with_header(header, lines, options, labelled)
+
+
+def _with_header(
+    header: _Header, lines: Lines, options: ReadOptions, labelled: bool
+) -> Iterator[Event]:
+    line, delimiter, names, _ = header
+    origin = lines.origin(line.number)
+    if line.fault:
+        raise lines.error(line.number, line.fault)
+    titles = 0
+    while (above := next(lines)) != line:
+        titles += bool(above.text.strip())
     if line.text.count('"') % 2 and delimiter != "\t":  # A name goes on in the next line.
         lines.put_back([line])
-        names = next(_rows(lines, delimiter, len(names)))[1]
-    if skipped and len(names) == 1:
+        cells = next(_RowReader(lines, delimiter, len(names)).rows())[1]
+        if type(cells) is BadRow:
+            raise lines.error(line.number, cells.cause)
+        names = cells
+    if titles and len(names) == 1:
         warn(
             f"{origin} is read as the header, and what is above it as a title. See --format lines."
         )
-    name = "TSV" if delimiter == "\t" else "CSV"
-    yield lines.name, Format(name + f" with its header on line {line.number}" * bool(skipped))
-    rows = _rows(lines, delimiter if len(names) > 1 else _NO_DELIMITER, len(names))
-    yield from tables.under_header((origin, names), rows, options, labelled)
+    described = "TSV" if delimiter == "\t" else "CSV"
+    if titles:
+        described += f" with its header on line {line.number}"
+    yield lines.name, Format(described)
+    reader = _RowReader(lines, delimiter if len(names) > 1 else _NO_DELIMITER, len(names))
+    yield from tables.under_header((origin, names), reader.rows(), options, labelled)
 
 
-def plain(lines: Lines, options: ReadOptions, doubtful: Line | None = None) -> Iterator[Fields]:
-    """A text a line. `doubtful` is one that could have been a header."""
+def plain(lines: Lines, options: ReadOptions, doubtful: Line | None = None) -> Iterator[Event]:
+    """Reads a text a line. `doubtful` is one that could have been a header."""
     yield lines.name, Format("plain lines")
-    expected = options.format or lines.name.lower().endswith(".txt")
+    is_expected = options.format or lines.name.lower().endswith(".txt")
     if doubtful:
         warn(
-            f"{lines.name}, line {doubtful.number}: {quote(doubtful.text.strip())} is read as a "
+            f"{lines.origin(doubtful.number)}: {quote(doubtful.text.strip())} is read as a "
             "text, like every line. If it is a header, give --format csv."
         )
-    elif not expected and re.search(r"[,;|]\S|\t", lines.ahead(1)[0].text.strip()):
+    elif not is_expected and re.search(r"[,;|]\S|\t", lines.ahead(1)[0].text.strip()):
         warn(f"{lines.name} has no header that names a text column, so each line is a text.")
-    yield from ((f"{lines.name}, line {n}", text.strip()) for n, text in lines if text.strip())
+    for number, text, fault in lines:
+        if text.strip():
+            yield lines.origin(number), BadRow(fault) if fault else text.strip()
 
 
-def _header(lines: Lines, options: ReadOptions, labelled: bool) -> _Header:
-    """The likeliest, under any titles; failing that, the first line."""
-    found: list[_Header] = []
+def _likeliest_header(lines: Lines, options: ReadOptions, labelled: bool) -> _Header:
+    """Looks under any titles. Failing that, it gives the first line."""
+    needed = {"text", "label"} if labelled else {"text"}
+    tried: list[_Header] = []
     for count in range(1, headers.TITLE_ROWS + 2):
         # Read no further than need be: a pipe may be waiting for its first answer.
-        if len(top := lines.ahead(count, wait=labelled or options.format == "csv")) < count:
+        top = lines.ahead(count, wait=labelled or options.format == "csv")
+        if len(top) < count:
             break
-        for delimiter, cells in _ways(top[-1]):
-            above = [headers.filled(own.names) for own in found if own.delimiter == delimiter]
-            found.append(_Header(top[-1], delimiter, cells, headers.kind(cells, above, options)))
-        if any("text" in own.kind and ("label" in own.kind or not labelled) for own in found):
+        for delimiter, cells in _splits(top[-1]):
+            above = [headers.filled(other.names) for other in tried if other.delimiter == delimiter]
+            roles = headers.named_roles(cells, above, options)
+            tried.append(_Header(top[-1], delimiter, cells, roles))
+        if any(header.roles >= needed for header in tried):
             break
-    return found[headers.best([own.kind for own in found], labelled) or 0]
+    return tried[headers.best([header.roles for header in tried], labelled)]
 
 
 def _is_no_sentence(header: _Header, lines: Lines, options: ReadOptions) -> bool:
-    """Whether a header is not just one of many plain lines."""
+    """Says whether a header is more than just one of many plain lines."""
     first, *others = lines.ahead(3, wait=False)
-    spaced = f"{header.delimiter} " in header.line.text  # As in prose.
+    is_first = first == header.line
+    has_columns = len(header.names) > 1
+    is_spaced_like_prose = f"{header.delimiter} " in header.line.text
     if headers.is_certain(header.names, options):
-        return first == header.line or (
-            len(header.names) > 1 and (len(header.kind) == 2 or not spaced)
-        )
-    even = len(header.names) > 1 and all(header.delimiter in line.text for line in others[:1])
-    return first == header.line and "text" in header.kind and even and not spaced
+        return is_first or (has_columns and (len(header.roles) == 2 or not is_spaced_like_prose))
+    is_even = has_columns and all(header.delimiter in line.text for line in others[:1])
+    return is_first and "text" in header.roles and is_even and not is_spaced_like_prose
 
 
-def _without_header(lines: Lines, options: ReadOptions, wait: bool) -> tuple[str, list[str]] | None:
-    """The separator, and names for the columns."""
-    top = lines.ahead(headers.SAMPLE_ROWS, wait)
-    texts = [line.text for line in top]
-    ways = {delimiter: _sample(texts, delimiter) for delimiter in "\t,;|"}
+def _without_header(lines: Lines, options: ReadOptions, wait: bool) -> tuple[str, list[str] | None]:
+    """Gives the separator, and names for the columns if the table has no header."""
+    texts = [line.text for line in lines.ahead(headers.SAMPLE_ROWS, wait)]
+    samples = {delimiter: _sample(texts, delimiter) for delimiter in "\t,;|"}
     if not options.format and all(re.match('[^,"]*, ', text) for text in texts):
-        del ways[","]  # Such commas are those of prose.
+        del samples[","]  # Such commas are those of prose.
 
     def even_rows(delimiter: str) -> int:
-        rows = ways[delimiter]
+        rows = samples[delimiter]
         return sum(len(row) == len(rows[0]) > 1 for row in rows)
 
-    delimiter = max(ways, key=even_rows)
-    if 2 * even_rows(delimiter) <= len(ways[delimiter]):
-        delimiter, ways[_NO_DELIMITER] = _NO_DELIMITER, [[line.text] for line in top]
-    names = headers.missing(ways[delimiter], options)
-    return (delimiter, names) if names else None
+    delimiter = max(samples, key=even_rows)
+    if 2 * even_rows(delimiter) <= len(samples[delimiter]):
+        return _NO_DELIMITER, headers.guessed_names([[text] for text in texts], options)
+    return delimiter, headers.guessed_names(samples[delimiter], options)
 
 
 def _sample(texts: list[str], delimiter: str) -> list[list[str]]:
@@ -122,8 +145,10 @@ def _sample(texts: list[str], delimiter: str) -> list[list[str]]:
         return [_split(text, delimiter) for text in texts]
 
 
-def _ways(line: Line) -> list[tuple[str, list[str]]]:
-    return sorted(((d, _split(line.text, d)) for d in _DELIMITERS), key=lambda way: -len(way[1]))
+def _splits(line: Line) -> list[tuple[str, list[str]]]:
+    """Splits a line at each delimiter. The one that gives most cells comes first."""
+    splits = [(delimiter, _split(line.text, delimiter)) for delimiter in _DELIMITERS]
+    return sorted(splits, key=lambda split: -len(split[1]))
 
 
 def _split(text: str, delimiter: str) -> list[str]:
@@ -133,39 +158,78 @@ def _split(text: str, delimiter: str) -> list[str]:
         return [text]
 
 
-def _rows(lines: Lines, delimiter: str, width: int) -> Iterator[tuple[str, list[str]]]:
-    used: list[Line] = []
+class _RowReader:
+    """Cuts lines into rows of cells. A quoted cell may span lines."""
 
-    def feed() -> Iterator[str]:
-        for line in lines:
-            used.append(line)
-            yield line.text
+    def __init__(self, lines: Lines, delimiter: str, width: int) -> None:
+        self._lines = lines
+        self._delimiter = delimiter
+        self._width = width
+        self._has_backslash_quotes = False
+        self._used: list[Line] = []
 
-    def unquoted(line: Line) -> list[str]:
-        return line.text.rstrip("\r\n").split(delimiter)
-
-    for first in lines:
-        cells = unquoted(first) if first.text.strip() else []
-        if '"' in first.text:
-            used.clear()
-            lines.put_back([first])
-            try:
-                spaced = f'{delimiter} "' in first.text and f'{delimiter} ""' not in first.text
-                parsed = next(
-                    csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=spaced)
-                )
-            except csv.Error as error:
-                # Tab-separated files are often written with no quoting, and hold bare quotes.
-                if delimiter not in ("\t", _NO_DELIMITER) or len(cells) != width:
-                    raise lines.error(first.number, _explain(error)) from error
-                lines.put_back(used[1:])
+    def rows(self) -> Iterator[Event]:
+        for line in self._lines:
+            cells: list[str] | BadRow
+            if '"' in line.text:
+                cells = self._quoted(line)
+            elif line.fault:
+                cells = BadRow(line.fault)
             else:
-                whole_rows = delimiter == "\t" and len(cells) == len(unquoted(used[-1])) == width
-                if len(used) > 1 and whole_rows:  # A bare quote, closed by chance rows later.
-                    lines.put_back(used[1:])
-                else:
-                    cells = [cell.replace("\r\n", "\n") for cell in parsed]
-        yield f"{lines.name}, line {first.number}", cells
+                cells = self._unquoted(line) if line.text.strip() else []
+            yield self._lines.origin(line.number), cells
+
+    def _unquoted(self, line: Line) -> list[str]:
+        return line.text.rstrip("\r\n").split(self._delimiter)
+
+    def _quoted(self, first: Line) -> list[str] | BadRow:
+        # Tab-separated files are often written with no quoting, and hold bare quotes.
+        bare = self._unquoted(first)
+        may_be_bare = self._delimiter in ("\t", _NO_DELIMITER) and len(bare) == self._width
+        try:
+            cells = self._parsed(first, either_style=not may_be_bare)
+        except csv.Error as error:
+            self._lines.put_back(self._used[1:])
+            return bare if may_be_bare else BadRow(_explain(error))
+        last = self._used[-1]
+        are_two_rows = last != first and len(self._unquoted(last)) == self._width
+        if self._delimiter == "\t" and may_be_bare and are_two_rows:  # A quote closed by chance.
+            self._lines.put_back(self._used[1:])
+            return bare
+        fault = next((line.fault for line in self._used if line.fault), None)
+        return BadRow(fault) if fault else [cell.replace("\r\n", "\n") for cell in cells]
+
+    def _parsed(self, first: Line, either_style: bool) -> list[str]:
+        r"""A database dump writes a quote as \", which shows when the usual style fails."""
+        try:
+            return self._parsed_in_style(first)
+        except csv.Error:
+            has_sign = any('\\"' in line.text for line in self._used)
+            if self._has_backslash_quotes or not (either_style and has_sign):
+                raise
+        self._lines.put_back(self._used[1:])
+        self._has_backslash_quotes = True
+        cells = self._parsed_in_style(first)
+        warn(f'{self._lines.origin(first.number)}: from here on, \\" is read as a quote.')
+        return cells
+
+    def _parsed_in_style(self, first: Line) -> list[str]:
+        self._used = []
+        self._lines.put_back([first])
+        opening = f'{self._delimiter} "'
+        is_spaced = opening in first.text and f'{opening}"' not in first.text
+        reader = csv.reader(
+            self._feed(), delimiter=self._delimiter, strict=True, skipinitialspace=is_spaced
+        )
+        return next(reader)
+
+    def _feed(self) -> Iterator[str]:
+        for line in self._lines:
+            self._used.append(line)
+            if self._has_backslash_quotes:
+                yield "\\".join(part.replace('\\"', '""') for part in line.text.split("\\\\"))
+            else:
+                yield line.text
 
 
 def _explain(error: csv.Error) -> str:

@@ -3,17 +3,22 @@
 import codecs
 import contextlib
 import io
+import itertools
 import re
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import chardet
 
-from cl_jax._util import limits
-from cl_jax._util.errors import UserError, warn
+from cl_jax.runtime import limits
+from cl_jax.runtime.errors import UserError, warn
 
 BLOCK = 2**16
+LINE_CHARACTERS = 2 * limits.ROW_CHARACTERS  # A text, and room for the other columns.
+_MOST_BLOCKS_SAMPLED = 2048
+_MOST_HELD_UNCHECKED = 2**26
 # Among all that it knows, the detector takes a short Western file for almost anything.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -28,25 +33,41 @@ _GARBLED = re.compile("[ÂÃ][\xa0-\xbf]|â€|ï»¿|[a-z]{2}[\u0370-\u04ff](?!
 
 
 class Line(NamedTuple):
+    """A line with its end. It has a `fault` only where bad rows are to be passed on."""
+
     number: int
     text: str
+    fault: str | None = None
 
 
 class Lines:
-    """An iterator of a stream's lines, with their ends, that can take lines back.
+    """An iterator of a stream's lines that can take lines back.
+
+    Args:
+      size: the stream's bytes, if they are known. A document that is too large is then refused
+        without reading it.
+      keep_going: whether a line that cannot be decoded is yielded with a `fault`.
 
     Attributes:
-      limit: the most characters in a line.
+      long_lines: whether a line may be a whole document. One that starts like JSON always may.
     """
 
-    def __init__(self, stream: io.BufferedReader, name: str, encoding: str | None) -> None:
-        self.name, self.limit = name, limits.DOCUMENT_BYTES
+    def __init__(
+        self,
+        stream: io.BufferedReader,
+        name: str,
+        encoding: str | None,
+        size: int | None = None,
+        keep_going: bool = False,
+    ) -> None:
+        self.name = name
+        self.long_lines = False
+        self._size = size or 0
+        self._keep_going = keep_going
         self._number = 0
         self._returned: list[Line] = []
         self._arrived = None if stream.seekable() else stream.peek().count(b"\n")
-        self._encoding = encoding or (
-            chardet.detect(_sample(stream), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-        )
+        self._encoding = encoding or _detected_encoding(stream)
         self._guessed = not (encoding or self._encoding.lower().startswith("utf"))
         if self._guessed:
             warn(f"{name} is not UTF-8, so it is read as {self._encoding} (see --encoding).")
@@ -62,74 +83,129 @@ class Lines:
         return self
 
     def __next__(self) -> Line:
-        line = self._returned.pop() if self._returned else self._read()
-        if len(line.text) > self.limit:
-            raise self.error(line.number, f"the line is longer than {self.limit:,} characters")
-        return line
+        return self._returned.pop() if self._returned else self._read()
 
     def put_back(self, lines: Iterable[Line]) -> None:
         self._returned += reversed(list(lines))
 
     def ahead(self, count: int, wait: bool = True) -> list[Line]:
-        """The next lines that are not blank, left to be read again.
+        """Gives the next lines that are not blank, and leaves them to be read again.
 
         Args:
           wait: if false, a pipe gives one line, and any others that came with its first bytes.
         """
         read: list[Line] = []
-        found: list[Line] = []
+        filled: list[Line] = []
         for line in self:
             read.append(line)
-            found += [line] if line.text.strip() else []
-            stalls = not wait and self._arrived is not None and line.number >= self._arrived
-            if len(found) == count or (found and stalls):
+            if line.text.strip():
+                filled.append(line)
+            would_stall = not wait and self._arrived is not None and line.number >= self._arrived
+            if len(filled) == count or (filled and would_stall):
                 break
         self.put_back(read)
-        return found
+        return filled
 
-    def rest(self, what: str) -> str:
-        """All lines left, which together must keep to the limit."""
-        parts, size = [], 0
-        for line in self:
-            parts.append(line.text)
-            if (size := size + len(line.text)) > self.limit:
-                raise self.error(line.number, f"{what} is longer than {self.limit:,} characters")
-        return "".join(parts)
+    def rest(self, what: str, limit: int = limits.DOCUMENT_BYTES) -> str:
+        """Joins all lines that are left. A message calls them `what`."""
+        self.long_lines = True
+
+        def texts() -> Iterator[str]:
+            for line in self:
+                if line.fault:
+                    raise self.error(line.number, line.fault)
+                yield line.text
+
+        return self._joined(texts(), what, limit)
+
+    def origin(self, number: int) -> str:
+        return f"{self.name}, line {number}"
 
     def error(self, number: int, cause: str) -> UserError:
-        return UserError(f"{self.name}, line {number}: {cause}.")
+        return UserError(f"{self.origin(number)}: {cause}.")
 
     def _read(self) -> Line:
-        try:
-            text = self._text.readline(self.limit + 1)
-        except UnicodeError:
-            text = _UNDECODED
+        text = self._piece()
         if not text:
             raise StopIteration
         self._number += 1
+        fault = None
+        if len(text) > LINE_CHARACTERS:
+            pieces = itertools.chain([text], self._rest_of_line(text))
+            if self.long_lines or text.lstrip("\ufeff \t")[:1] in "[{":
+                text = self._joined(pieces, "the line", limits.DOCUMENT_BYTES)
+            else:
+                fault = f"the line is longer than {LINE_CHARACTERS:,} characters"
+                text = "".join(piece[:1] for piece in pieces) if self._keep_going else text
         if "\0" in text:
-            raise self.error(self._number, "a NUL character; this is not a text file")
-        if _UNDECODED in text or (self._guessed and _GARBLED.search(text)):
+            fault = "a NUL character; this is not a text file"
+        elif _UNDECODED in text or (self._guessed and _GARBLED.search(text)):
             cure = "Give the file's --encoding or, if it mixes several, save it again as UTF-8"
-            raise self.error(self._number, f"this is not {self._encoding}. {cure}")
-        return Line(self._number, text.removeprefix("\ufeff"))
+            fault = f"this is not {self._encoding}. {cure}"
+        if fault and not self._keep_going:
+            raise self.error(self._number, fault)
+        return Line(self._number, text.removeprefix("\ufeff"), fault)
+
+    def _piece(self) -> str:
+        try:
+            return self._text.readline(LINE_CHARACTERS + 1)
+        except UnicodeError:
+            raise self.error(
+                self._number + 1, f"this is not {self._encoding}. Give the file's --encoding"
+            ) from None
+
+    def _rest_of_line(self, piece: str) -> Iterator[str]:
+        while piece and not piece.endswith(("\n", "\r")):
+            piece = self._piece()
+            yield piece
+
+    def _joined(self, pieces: Iterable[str], what: str, limit: int) -> str:
+        """The pieces wait on the disk, so that text past the limit never fills the memory."""
+        too_long = f"{what} is longer than {limit:,} characters"
+        if self._size > max(limit, limits.DOCUMENT_BYTES):
+            raise self.error(max(self._number, 1), too_long)
+        length = 0
+        with tempfile.SpooledTemporaryFile(_MOST_HELD_UNCHECKED) as waiting:
+            for piece in pieces:
+                length += len(piece)
+                if length > limit:
+                    raise self.error(self._number, too_long)
+                waiting.write(piece.encode(errors="surrogatepass"))
+            waiting.seek(0)
+            return waiting.read().decode(errors="surrogatepass")
 
 
-def whole(path: Path, encoding: str | None, limit: int = limits.DOCUMENT_BYTES) -> str:
-    with path.open("rb") as stream, contextlib.closing(Lines(stream, str(path), encoding)) as lines:
-        lines.limit = limit
-        return lines.rest("the text")
+def whole(path: Path, encoding: str | None) -> str:
+    """Reads a file's text."""
+    with path.open("rb") as stream:
+        return of_stream(stream, str(path), encoding, path.stat().st_size)
+
+
+def of_stream(
+    stream: io.BufferedReader,
+    name: str,
+    encoding: str | None,
+    size: int,
+    limit: int = limits.DOCUMENT_BYTES,
+) -> str:
+    with contextlib.closing(Lines(stream, name, encoding, size)) as lines:
+        return lines.rest("the text", limit)
+
+
+def _detected_encoding(stream: io.BufferedReader) -> str:
+    return chardet.detect(_sample(stream), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
 def _sample(stream: io.BufferedReader) -> bytes:
-    """From a file's first block that is not ASCII, or from what a pipe has sent so far.
+    """Takes a file's first block that is not ASCII, or what a pipe has sent so far.
 
     Many lines of plain English would drown a few in another script, so only one of them is kept.
     """
     block = stream.peek()
     if stream.seekable():
-        start, blocks = stream.tell(), iter(lambda: stream.read(BLOCK), b"")
-        block = next((own for own in blocks if not own.isascii() or b"\0" in own), b"")
+        start = stream.tell()
+        blocks = itertools.islice(iter(lambda: stream.read(BLOCK), b""), _MOST_BLOCKS_SAMPLED)
+        block = next((data for data in blocks if not data.isascii() or b"\0" in data), b"")
         stream.seek(start)
     if b"\0" in block:
         return block

@@ -3,22 +3,23 @@
 import re
 from collections.abc import Iterator
 
+from cl_jax.data.readers.events import Event, Format
 from cl_jax.data.readers.lines import Lines
-from cl_jax.data.readers.rows import Fields, Format
 
 # The inner quotes are bare, so a CSV reader would misread the line.
 START = re.compile(r'(\d+)\t"(?=.*<e[12]>)(.*)"\s*$')
 
 
-def read(lines: Lines) -> Iterator[Fields]:
-    """The unlabelled test file, which has only the sentences, reads too."""
+def read(lines: Lines) -> Iterator[Event]:
+    """It also reads the unlabelled test file, which has only the sentences."""
     yield lines.name, Format("SemEval-2010 Task 8")
-    origin, fields = "", dict[str, str]()
-    for number, text in lines:
+    origin = ""
+    fields: dict[str, str] = {}
+    for number, text, _ in lines:
         if sentence := START.match(text):
             if fields:
                 yield origin, fields
-            origin = f"{lines.name}, line {number}"
+            origin = lines.origin(number)
             fields = {"id": sentence[1], "text": sentence[2], "label": ""}
         elif text.strip() and not text.startswith("Comment"):
             if not fields or fields["label"] or "\t" in text.strip():

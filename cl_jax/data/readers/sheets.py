@@ -1,4 +1,7 @@
-"""The sheets of .xlsx, .xls and .ods files, with each cell as the user sees it."""
+"""The sheets of .xlsx, .xls and .ods files, with each cell as the user sees it.
+
+Each library is imported late, since most files are not workbooks.
+"""
 
 import dataclasses
 import datetime
@@ -7,17 +10,18 @@ import functools
 import io
 import re
 import warnings
-import zipfile
-from collections.abc import Callable, Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any, NamedTuple
 
-from cl_jax._util import limits
-from cl_jax._util.errors import UserError
-from cl_jax.data.readers.rows import Shown, Unreadable
+from cl_jax.runtime.records.cells import Shown, Unreadable, whole_characters
 
 Place = tuple[int, int]  # A row from 1, and a column from 0.
+NumberedRows = Iterator[tuple[int, list[object]]]
 _NO_VALUE = Unreadable("a formula with no saved value. Open and save the workbook to compute it")
 _NUMBER_FORMAT = re.compile(r"([^#0,.]*)(#,##)?#*(0+)(?:\.(0+))?([^#0,.Ee/?]*)")
+_CALC = "urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0"
+_MOST_REPEATED_COLUMNS = 1024
+_MOST_REPEATED_ROWS = 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,157 +36,183 @@ class Sheet:
 
     title: str
     visible: bool
-    rows: Callable[[], Iterator[tuple[int, list[object]]]]
+    rows: Callable[[], NumberedRows]
     behind: Callable[[], dict[Place, object]]
 
 
-def kind_of_zip(stream: IO[bytes], name: str) -> str:
-    with zipfile.ZipFile(stream) as archive:
-        if sum(member.file_size for member in archive.infolist()) > limits.DOCUMENT_BYTES:
-            raise UserError(
-                f"{name} unpacks to more than {limits.DOCUMENT_BYTES:,} bytes. Save it as CSV."
-            )
-        return "ods" if "content.xml" in archive.namelist() else "xlsx"
+class _Merged(NamedTuple):
+    rows: range
+    columns: range
 
 
 def xlsx(stream: IO[bytes]) -> list[Sheet]:
-    import openpyxl  # Late, like the others: most files are not workbooks.
+    import openpyxl
     from openpyxl.utils.escape import unescape
 
     @functools.cache
-    def load(whole: bool, values: bool) -> Any:
+    def load(with_formulas: bool) -> Any:
         stream.seek(0)
+        content = io.BytesIO(stream.read())
         with warnings.catch_warnings(action="ignore"):  # About styles and extensions.
-            own = io.BytesIO(stream.read())
-            return openpyxl.load_workbook(own, read_only=not whole, data_only=values)
+            streaming = not with_formulas
+            return openpyxl.load_workbook(content, read_only=streaming, data_only=streaming)
 
     def shown(cell: Any) -> object:
-        if (value := cell.value) is None:
+        value = cell.value
+        if value is None:
             return ""
         if cell.data_type == "e":
-            return Unreadable(f"the spreadsheet error {value}", value)
-        if isinstance(value, str):
-            return (unescape(value.replace("_x000D_", "")) if "_x" in value else value).replace(
-                "\r\n", "\n"
-            )
-        return _formatted(value, cell.number_format)
+            return _error(value)
+        if not isinstance(value, str):
+            return _formatted(value, cell.number_format)
+        return _with_line_feeds(whole_characters(unescape(value)) if "_x" in value else value)
 
-    def rows(sheet: Any) -> Iterator[tuple[int, list[object]]]:
+    def rows(sheet: Any) -> NumberedRows:
         sheet.reset_dimensions()  # Some programs store a wrong size.
         for number, row in enumerate(sheet.iter_rows(min_row=1), 1):
             if row:
                 yield number, [shown(cell) for cell in row]
 
     def behind(sheet: Any) -> dict[Place, object]:
-        whole, cells = load(True, False)[sheet.title], {}
-        # A formula that gives an empty text has a value, and its cell says that it is a text.
-        for row in sheet.iter_rows():
-            for cell in (c for c in row if c.value is None and hasattr(c, "row")):
-                if cell.data_type == "n" and whole.cell(cell.row, cell.column).data_type == "f":
-                    cells[cell.row, cell.column - 1] = _NO_VALUE
-        ranges = [
-            (r.min_row, r.max_row + 1, r.min_col - 1, r.max_col) for r in whole.merged_cells.ranges
+        formulas = load(with_formulas=True)[sheet.title]
+        merged = [
+            _Merged(range(r.min_row, r.max_row + 1), range(r.min_col - 1, r.max_col))
+            for r in formulas.merged_cells.ranges
         ]
-        return _merged(ranges, rows(sheet)) | cells
+        cells = _under_merged(merged, rows(sheet))
+        # A formula that gives an empty text has a value, and its cell says that it is a text.
+        empty = (c for row in sheet.iter_rows() for c in row if c.value is None)
+        for cell in (c for c in empty if hasattr(c, "row") and c.data_type == "n"):
+            if formulas.cell(cell.row, cell.column).data_type == "f":
+                cells[cell.row, cell.column - 1] = _NO_VALUE
+        return cells
 
     return [
         Sheet(
-            own.title,
-            own.sheet_state == "visible",
-            functools.partial(rows, own),
-            functools.partial(behind, own),
+            title=sheet.title,
+            visible=sheet.sheet_state == "visible",
+            rows=functools.partial(rows, sheet),
+            behind=functools.partial(behind, sheet),
         )
-        for own in load(False, True).worksheets
+        for sheet in load(with_formulas=False).worksheets
     ]
 
 
 def xls(stream: IO[bytes]) -> list[Sheet]:
     import xlrd
 
-    content = stream.read(limits.DOCUMENT_BYTES)
+    content = stream.read()
     book = xlrd.open_workbook(file_contents=content, formatting_info=True, logfile=io.StringIO())
 
     def shown(cell: Any) -> object:
+        value = cell.value
         if cell.ctype == xlrd.XL_CELL_ERROR:
-            error = xlrd.error_text_from_code[cell.value]
-            return Unreadable(f"the spreadsheet error {error}", error)
-        if isinstance(value := cell.value, str):
-            return value.replace("\r\n", "\n")
+            return _error(xlrd.error_text_from_code[value])
+        if isinstance(value, str):
+            return _with_line_feeds(value)
         if cell.ctype == xlrd.XL_CELL_DATE:
             value = xlrd.xldate_as_datetime(value, book.datemode)
-        layout = book.format_map[book.xf_list[cell.xf_index].format_key].format_str
-        return _formatted(bool(value) if cell.ctype == xlrd.XL_CELL_BOOLEAN else value, layout)
+        elif cell.ctype == xlrd.XL_CELL_BOOLEAN:
+            value = bool(value)
+        return _formatted(value, book.format_map[book.xf_list[cell.xf_index].format_key].format_str)
 
-    def rows(sheet: Any) -> Iterator[tuple[int, list[object]]]:
-        return ((n, [shown(cell) for cell in row]) for n, row in enumerate(sheet.get_rows(), 1))
+    def rows(sheet: Any) -> NumberedRows:
+        for number, row in enumerate(sheet.get_rows(), 1):
+            yield number, [shown(cell) for cell in row]
 
     def behind(sheet: Any) -> dict[Place, object]:
-        return _merged([(a + 1, b + 1, c, d) for a, b, c, d in sheet.merged_cells], rows(sheet))
+        merged = [
+            _Merged(range(top + 1, bottom + 1), range(left, right))
+            for top, bottom, left, right in sheet.merged_cells
+        ]
+        return _under_merged(merged, rows(sheet))
 
     return [
         Sheet(
-            own.name,
-            not own.visibility,
-            functools.partial(rows, own),
-            functools.partial(behind, own),
+            title=sheet.name,
+            visible=not sheet.visibility,
+            rows=functools.partial(rows, sheet),
+            behind=functools.partial(behind, sheet),
         )
-        for own in book.sheets()
+        for sheet in book.sheets()
     ]
 
 
 def ods(stream: IO[bytes]) -> list[Sheet]:
     """Each cell of this format holds the very text that it shows."""
-    from odf import opendocument, table, teletype
+    from odf import opendocument, style, table, teletype
 
     def count(node: Any, name: str) -> int:
         return int(node.attributes.get((table.TABLENS, f"number-{name}"), 1))
 
-    def sheet(own: Any) -> Sheet:
-        found, ranges, number = [], [], 1
-        for row in own.getElementsByType(table.TableRow):
+    def shown(cell: Any) -> object:
+        lines = [teletype.extractText(p) for p in cell.childNodes if p.tagName == "text:p"]
+        if cell.attributes.get((_CALC, "value-type")) == "error":
+            return _error("\n".join(lines))
+        is_unsaved = not lines and (table.TABLENS, "formula") in cell.attributes
+        return _NO_VALUE if is_unsaved else "\n".join(lines)
+
+    def sheet(node: Any) -> Sheet:
+        rows: list[tuple[int, list[object]]] = []
+        merged = []
+        number = 1
+        for row in node.getElementsByType(table.TableRow):
             cells: list[object] = []
-            for cell in (node for node in row.childNodes if node.nodeType == node.ELEMENT_NODE):
-                lines = [teletype.extractText(p) for p in cell.childNodes if p.tagName == "text:p"]
-                unsaved = not lines and (table.TABLENS, "formula") in cell.attributes
-                down, across = count(cell, "rows-spanned"), count(cell, "columns-spanned")
-                if down * across > 1:
-                    ranges.append((number, number + down, len(cells), len(cells) + across))
-                cells += [_NO_VALUE if unsaved else "\n".join(lines)] * min(
-                    count(cell, "columns-repeated"), 1024
+            for cell in (child for child in row.childNodes if child.nodeType == child.ELEMENT_NODE):
+                down = range(number, number + count(cell, "rows-spanned"))
+                across = range(len(cells), len(cells) + count(cell, "columns-spanned"))
+                if len(down) * len(across) > 1:
+                    merged.append(_Merged(down, across))
+                cells += [shown(cell)] * min(
+                    count(cell, "columns-repeated"), _MOST_REPEATED_COLUMNS
                 )
+            repeats = count(row, "rows-repeated")
             if any(cells):  # A sheet ends with one empty row that repeats a million times.
                 while cells[-1] == "":
                     cells.pop()
-                found += [
-                    (number + n, cells) for n in range(min(count(row, "rows-repeated"), 2**20))
-                ]
-            number += count(row, "rows-repeated")
+                rows += [(number + n, cells) for n in range(min(repeats, _MOST_REPEATED_ROWS))]
+            number += repeats
         return Sheet(
-            own.getAttribute("name"),
-            True,
-            lambda: iter(found),
-            lambda: _merged(ranges, iter(found)),
+            title=node.getAttribute("name"),
+            visible=node.getAttribute("stylename") not in hidden_styles,
+            rows=lambda: iter(rows),
+            behind=lambda: _under_merged(merged, rows),
         )
 
-    return [sheet(own) for own in opendocument.load(stream).getElementsByType(table.Table)]
-
-
-def _merged(
-    ranges: list[tuple[int, int, int, int]], rows: Iterator[tuple[int, list[object]]]
-) -> dict[Place, object]:
-    """A range is its first row, the row after its last, and the same for its columns."""
-    cells = dict(rows) if ranges else {}
-    return {
-        (row, column): own[left]
-        for top, bottom, left, right in ranges
-        if left < len(own := cells.get(top, []))
-        for row in range(top, min(bottom, max(cells) + 1))
-        for column in range(left, right)
+    book = opendocument.load(stream)
+    hidden_styles = {
+        properties.parentNode.getAttribute("name")
+        for properties in book.getElementsByType(style.TableProperties)
+        if properties.getAttribute("display") == "false"
     }
+    return [sheet(node) for node in book.getElementsByType(table.Table)]
+
+
+def _error(shown: str) -> Unreadable:
+    return Unreadable(f"the spreadsheet error {shown}", shown)
+
+
+def _with_line_feeds(text: str) -> str:
+    return re.sub(r"\r+\n?", "\n", text) if "\r" in text else text
+
+
+def _under_merged(
+    merged: list[_Merged], rows: Iterable[tuple[int, list[object]]]
+) -> dict[Place, object]:
+    """Gives every place in a merged range the range's top left cell."""
+    by_number = dict(rows) if merged else {}
+    last_row = max(by_number, default=0)
+    cells: dict[Place, object] = {}
+    for down, across in merged:
+        top = by_number.get(down.start, [])
+        if across.start < len(top):
+            for row in range(down.start, min(down.stop, last_row + 1)):
+                cells |= {(row, column): top[across.start] for column in across}
+    return cells
 
 
 def _formatted(value: Any, layout: str | None) -> Shown:
-    """Follows a format's digits, thousands, percent sign and literals. A date is in ISO form."""
+    """Shows a number as its cell does, and a date in ISO form."""
     text = str(value)
     if isinstance(value, bool):
         text = text.upper()
@@ -190,13 +220,23 @@ def _formatted(value: Any, layout: str | None) -> Shown:
         text = value.date().isoformat()
     elif isinstance(value, int | float):
         text = str(int(value)) if float(value).is_integer() else f"{value:.15g}"
-        if parts := _NUMBER_FORMAT.fullmatch(re.sub(r"\[[^]]*]|[_*].|;.*", "", layout or "")):
-            before, groups, whole, decimals, after = (
-                re.sub(r'["\\]', "", p or "") for p in parts.groups()
-            )
-            number = decimal.Decimal(text) * (100 if "%" in after else 1)
-            width = len(whole) + len(decimals) + bool(decimals)
-            with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
-                digits = f"{abs(number):0{width}{',' * bool(groups)}.{len(decimals)}f}"
-            text = f"{'-' * (number < 0)}{before}{digits}{after}"
+        text = _in_number_format(decimal.Decimal(text), layout or "") or text
     return Shown.of(text, value, layout or "General")
+
+
+def _in_number_format(number: decimal.Decimal, layout: str) -> str | None:
+    """Follows a format's digits, thousands, percent sign and literals; None for any other."""
+    parts = _NUMBER_FORMAT.fullmatch(re.sub(r"\[[^]]*]|[_*].|;.*", "", layout))
+    if not parts:
+        return None
+    before, thousands, whole, decimals, after = (
+        re.sub(r'["\\]', "", part or "") for part in parts.groups()
+    )
+    if "%" in after:
+        number *= 100
+    width = len(whole) + len(decimals) + bool(decimals)
+    grouping = "," if thousands else ""
+    with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
+        digits = f"{abs(number):0{width}{grouping}.{len(decimals)}f}"
+    sign = "-" if number < 0 else ""
+    return f"{sign}{before}{digits}{after}"

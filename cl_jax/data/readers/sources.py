@@ -1,33 +1,27 @@
-"""A path, standard input or Python objects to `Record`s."""
+"""From a path, standard input or Python objects to `Record`s or `Document`s."""
 
-import collections
 import dataclasses
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from cl_jax._util import limits
-from cl_jax._util.errors import UserError, warn
-from cl_jax.data.readers import (
-    annotated,
-    brat,
-    formats,
-    layouts,
-    lines,
-    objects,
-    records,
-    sentences,
-)
-from cl_jax.data.readers.annotated import Document
-from cl_jax.data.readers.columns import ReadOptions
-from cl_jax.data.readers.lines import BLOCK
-from cl_jax.data.readers.records import Record
-from cl_jax.data.readers.rows import Fields, Format, Skipped
+from cl_jax.data.readers import annotated, brat, lines, objects, plausibility
+from cl_jax.data.readers.events import BadRow, Event, Format, Notice, skipped
+from cl_jax.data.readers.formats import Opener
+from cl_jax.runtime.errors import UserError, warn
+from cl_jax.runtime.records import columns, documents, labels, parsing, sentences
+from cl_jax.runtime.records.columns import ReadOptions
+from cl_jax.runtime.records.documents import Document
+from cl_jax.runtime.records.parsing import Parsed
+from cl_jax.runtime.records.record import Record
 
 Source = str | os.PathLike[str] | Iterable[Any]
-_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
+_HALF_CHARACTER = Notice(
+    "text holds half of a character, which is replaced",
+    "texts hold half of a character, which is replaced",
+)
 
 
 @dataclasses.dataclass
@@ -37,6 +31,21 @@ class Reading:
     format: str = ""
     columns: dict[str, str] = dataclasses.field(default_factory=dict)
     documents: int = 0
+
+
+class _Tally:
+    """Counts notices, so that each kind gets one warning at the end."""
+
+    def __init__(self) -> None:
+        self._counts: dict[Notice, tuple[str, int]] = {}
+
+    def add(self, origin: str, notice: Notice) -> None:
+        first_origin, count = self._counts.get(notice, (origin, 0))
+        self._counts[notice] = first_origin, count + 1
+
+    def warn(self) -> None:
+        for notice, (origin, count) in self._counts.items():
+            warn(f"{count:,} {notice.one if count == 1 else notice.many}; see {origin}.")
 
 
 def describe(source: Source) -> str:
@@ -51,147 +60,149 @@ def read(
     labelled: bool,
     reading: Reading | None = None,
     pairs: bool = False,
+    known_labels: Collection[str] = (),
 ) -> Iterator[Record]:
     """Yields each row as it is read, and fills in `reading`. All are texts, or all entity pairs.
 
     Where labels are not asked for, a row with no text is no fault: its `text` is empty. An
     annotated document is then one row, unless `pairs` asks for its entity pairs.
     """
-    first, reading = None, reading or Reading()
-    spellings: dict[str, set[str]] = {}
-    for record, spelling in _parsed(
-        _kept(source, options, labelled, reading, pairs), options, labelled, reading
-    ):
-        if first is None and record.text:
-            first = record
-            reading.columns = (
-                {} if record.annotated else records.columns_of(record, options, labelled)
-            )
-        origin = record.origin
-        if first and record.text and (record.entities is None) != (first.entities is None):
-            has, lacks = (record, first) if record.entities else (first, record)
-            raise UserError(f"{lacks.origin}: no entities are given, unlike at {has.origin}.")
-        if spelling not in (seen := spellings.setdefault(record.label, set())):
-            if len(seen) == 1:
-                warn(
-                    f"{origin}: the labels {spelling!r} and {min(seen)!r} differ only in the "
-                    "spaces around them, and are read as one."
-                )
-            seen.add(spelling)
-            if len(spellings) > limits.CLASSES:
-                raise UserError(
-                    f"{origin}: more than {limits.CLASSES:,} labels. Is the column right?"
-                )
+    reading = reading or Reading()
+    tally = _Tally()
+    check = plausibility.Check(options, labelled, known_labels)
+    found = _rows(source, options, labelled, pairs, reading, tally)
+    is_first = True
+    for record, spelling, mended in _parsed(found, options, labelled, reading, tally):
+        if mended:
+            tally.add(record.origin, _HALF_CHARACTER)
+        if is_first and record.text:
+            reading.columns = {} if record.annotated else _columns(record, options, labelled)
+            is_first = False
+        check.see(record, spelling)
         yield record
+    tally.warn()
+    check.finish()
 
 
 def read_documents(source: Source, options: ReadOptions) -> Iterator[Document]:
     """A row is a document. So is a whole text file, unless a format is named."""
-    path = Path(os.path.expanduser(source if isinstance(source, str | os.PathLike) else "-"))
-    if (
-        path.suffix.lower() in (".txt", ".md", ".rst")
-        and path.is_file()
-        and not (options.format or brat.files(path))
-    ):
-        yield Document(lines.whole(path, options.encoding), describe(source))
-        return
-    for origin, fields in rows(source, options):
-        if not isinstance(fields, Document | Mapping):
-            fields = {options.text_column or "text": fields}
-        yield fields if isinstance(fields, Document) else annotated.of(origin, fields, options)
-
-
-def rows(source: Source, options: ReadOptions) -> Iterator[Fields]:
-    """Each row's origin and fields, unchecked."""
-    return _kept(source, options, False, Reading(), True)
-
-
-def _parsed(
-    found: Iterator[Fields], options: ReadOptions, labelled: bool, reading: Reading
-) -> Iterator[tuple[Record, str]]:
-    for origin, fields in found:
-        if type(fields) is Document:
-            reading.documents += 1
-            yield from ((record, record.label) for record in sentences.records(fields))
+    if isinstance(source, str | os.PathLike) and not options.format:
+        path = Path(os.path.expanduser(source))
+        is_prose = path.suffix.lower() in (".txt", ".md", ".rst") and path.is_file()
+        if is_prose and not brat.files_beside(path):
+            yield Document(lines.whole(path, options.encoding), describe(source))
+            return
+    for origin, row in rows(source, options):
+        if isinstance(row, Document):
+            yield row
         else:
-            yield records.parse(origin, fields, options, labelled)
+            fields = row if isinstance(row, Mapping) else {options.text_key: row}
+            yield documents.parse(origin, fields, options)
 
 
-def _kept(
-    source: Source, options: ReadOptions, labelled: bool, reading: Reading, documents: bool
-) -> Iterator[Fields]:
-    skipped: dict[str, list[str]] = collections.defaultdict(list)
-    found = _fields(source, options, labelled, labelled or documents)
-    for origin, fields in annotated.settled(found, options, labelled, documents):
-        if type(fields) is Format:
-            reading.format = fields.name
-        elif type(fields) is Skipped:
-            skipped[fields.why].append(origin)
-        else:
-            yield origin, fields
-    for why, origins in skipped.items():
-        count = "1 row is" if len(origins) == 1 else f"{len(origins):,} rows are"
-        warn(f"{count} {why}, and left out; see {origins[0]}.")
+def rows(source: Source, options: ReadOptions) -> Iterator[Event]:
+    """Yields each row's origin and fields, unchecked."""
+    tally = _Tally()
+    for origin, row in _rows(source, options, False, True, Reading(), tally):
+        if type(row) is BadRow:
+            raise UserError(f"{origin}: {row.cause}.")
+        yield origin, row
+    tally.warn()
 
 
 def unlabelled(path: str, pairs: bool) -> list[Record]:
-    """A whole corpus, which must hold entity `pairs`, or else plain texts."""
-    found = [record for record in read(path, ReadOptions(), labelled=False) if record.text]
-    if not found or bool(found[0].entities) != pairs:
+    """Reads a whole corpus, which must hold entity `pairs`, or else plain texts."""
+    records = [record for record in read(path, ReadOptions(), labelled=False) if record.text]
+    if not records or bool(records[0].entities) != pairs:
         raise UserError(f"{path} must hold {'entity pairs' if pairs else 'plain texts'}.")
-    return found
+    return records
 
 
-def _fields(
-    source: Source, options: ReadOptions, labelled: bool, documents: bool
-) -> Iterator[Fields]:
-    name = describe(source)
+def _parsed(
+    found: Iterator[Event], options: ReadOptions, labelled: bool, reading: Reading, tally: _Tally
+) -> Iterator[Parsed]:
+    first_without_label = None
+    any_parsed = False
+    for origin, row in found:
+        if type(row) is Document:
+            reading.documents += 1
+            any_parsed = True
+            yield from (Parsed(record, record.label) for record in sentences.records(row))
+            continue
+        try:
+            if type(row) is BadRow:
+                raise ValueError(row.cause)
+            parsed = parsing.parse(origin, row, options, labelled)
+        except labels.NoLabel as error:
+            first_without_label = first_without_label or f"{origin}: {error}."
+            tally.add(origin, skipped("without a label"))
+            continue
+        except ValueError as error:
+            if not options.keep_going:
+                raise UserError(f"{origin}: {error}.") from error
+            parsed = Parsed(parsing.bad_record(origin, row, str(error)))
+        any_parsed = True
+        yield parsed
+    if first_without_label and not any_parsed:
+        raise UserError(first_without_label)
+
+
+def _rows(
+    source: Source,
+    options: ReadOptions,
+    labelled: bool,
+    wants_documents: bool,
+    reading: Reading,
+    tally: _Tally,
+) -> Iterator[Event]:
+    """Takes the notes out of the readers' events."""
+    events = _events(source, Opener(options, labelled, labelled or wants_documents))
+    for origin, row in annotated.settled(events, options, labelled, wants_documents):
+        if type(row) is Format:
+            reading.format = row.name
+        elif type(row) is Notice:
+            tally.add(origin, row)
+        else:
+            yield origin, row
+
+
+def _events(source: Source, opener: Opener) -> Iterator[Event]:
     if not isinstance(source, str | os.PathLike):
-        yield from objects.read(source, options, labelled)
+        yield from objects.read(source, opener.options, opener.labelled)
         return
+    name = describe(source)
     try:
         if source == "-":
-            with open(sys.stdin.fileno(), "rb", BLOCK, closefd=False) as stream:
-                yield from formats.read(stream, name, options, labelled)  # type: ignore[arg-type]
-            return
-        path, marks = (
-            Path(os.path.expanduser(source)),
-            documents and options.format in (None, "documents"),
-        )
-        if marks and (marked := brat.files(path)):
-            yield from brat.read(marked, options)
-        elif path.is_dir():
-            yield from _folder(path, options, labelled)
+            with open(sys.stdin.fileno(), "rb", lines.BLOCK, closefd=False) as stream:
+                size = os.fstat(stream.fileno()).st_size
+                yield from opener.stream(stream, name, size)  # type: ignore[arg-type]
         else:
-            with path.open("rb") as stream:
-                yield from formats.read(stream, name, options, labelled)
+            yield from opener.path(Path(os.path.expanduser(source)), name)
     except OSError as error:
-        hint = " A text itself goes on standard input, or in Python in a list."
-        is_sentence = name.count(" ") > 1 and not Path(name).suffix and os.sep not in name
-        raise UserError(
-            f"{error.filename or name}: {error.strerror}.{hint * is_sentence}"
-        ) from error
+        message = f"{error.filename or name}: {error.strerror}."
+        if name.count(" ") > 1 and not Path(name).suffix and os.sep not in name:
+            message += " A text itself goes on standard input, or in Python in a list."
+        raise UserError(message) from error
 
 
-def _folder(root: Path, options: ReadOptions, labelled: bool) -> Iterator[Fields]:
-    """Each file is a text, and the folder directly under `root` that holds it is its class."""
-    inside = {path.name: path for path in root.iterdir() if path.is_dir() and path.name[0] != "."}
-    if options.format != "by-class" and (part := layouts.split(str(root), inside, options)):
-        root = inside[part]
-    yield str(root), Format("a folder for each class")
-    for path in _files(root, depth=0):
-        parts = path.relative_to(root).parts
-        if labelled and len(parts) == 1:
-            warn(f"{path} is in no class's folder, and is left out.")
-            continue
-        content = lines.whole(path, options.encoding, limits.ROW_CHARACTERS)
-        text, label = options.text_column or "text", options.label_column or "label"
-        yield str(path), {"id": "/".join(parts), text: content, label: parts[0]}
-
-
-def _files(folder: Path, depth: int) -> Iterator[Path]:
-    if depth > limits.FOLDER_DEPTH:
-        raise UserError(f"{folder} is over {limits.FOLDER_DEPTH} folders deep, or in a loop.")
-    for path in sorted(folder.iterdir()):
-        if not (path.name.startswith(".") or path.name.lower() in _SYSTEM_FILES):
-            yield from _files(path, depth + 1) if path.is_dir() else [path]
+def _columns(record: Record, options: ReadOptions, labelled: bool) -> dict[str, str]:
+    """Gives the column for each role. It warns if a plain text seems to have entities beside it."""
+    roles, _ = parsing.by_role(record.fields, options, labelled)
+    if record.entities:
+        return dict(roles)
+    roles = {role: name for role, name in roles.items() if role.startswith(("text", "label", "id"))}
+    text = record.text.strip().lower()
+    unused = [(name, cell) for name, cell in record.cells() if name not in roles.values()]
+    in_text = [
+        name
+        for name, cell in unused
+        if isinstance(cell, str) and 1 < len(cell.strip()) < len(text)
+        if cell.strip().lower() in text
+    ]
+    if labelled and (len(in_text) > 1 or columns.fold(roles["label"]) == "relation"):
+        not_used = f", and {' and '.join(map(repr, in_text))} are not used" if in_text else ""
+        warn(
+            f"{record.origin}: the rows are read as plain texts{not_used}. If they are entity "
+            "pairs, name the entities' columns with --head-column and --tail-column."
+        )
+    return roles

@@ -1,36 +1,75 @@
 """A version of a model as a folder that predicts without JAX."""
 
+import contextlib
+import re
 import shutil
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from cl_jax._util.errors import UserError, needs_extra
-from cl_jax.learner.predictor import Predictor
+import filelock
+
+from cl_jax._util import process
 from cl_jax.learner.results import Exported
-from cl_jax.learner.store import Version
+from cl_jax.runtime import export as runtime
+from cl_jax.runtime.errors import UserError, needs_extra
 
-SETTINGS = "export.json"
+if TYPE_CHECKING:
+    from cl_jax.learner.loading.pipeline import ModelPipeline
+
+_OUR_FILES = re.compile(
+    r"(encoder|head)\.(onnx|data)|(export|tokenizer)\.json|(predictor|serve)\.py|README\.md"
+    r"|requirements(-serve)?\.txt|Dockerfile|runtime_\w+|__pycache__|\.DS_Store"
+)
 
 
-def write(predictor: Predictor, version: Version, folder: Path, int8: bool) -> Exported:
+def write(pipeline: "ModelPipeline", number: int, folder: Path, *, int8: bool) -> Exported:
     """The folder appears only once it is whole and checked. It may replace an earlier export."""
     with needs_extra("export"):
-        from cl_jax.learner.export import checking, files, runtime
+        runtime.import_onnxruntime()
+        from cl_jax.learner.export import checking, files
 
     folder = folder.resolve()
-    if folder.exists():
-        present = {path.name for path in folder.iterdir()} if folder.is_dir() else {""}
-        if present and (SETTINGS not in present or any(not files.is_ours(own) for own in present)):
-            raise UserError(f"{folder} holds other files than an export's. Choose a new folder.")
+    _require_replaceable(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
-        (new := Path(scratch, "new")).mkdir()
-        files.write(predictor, version, new, int8)
-        found = checking.compare(predictor, runtime.load(new), int8)
+    with _scratch_beside(folder) as scratch:
+        new = scratch / "new"
+        new.mkdir()
+        files.write(pipeline, number, new, int8=int8)
+        check = checking.compare(pipeline, runtime.load(new), int8=int8)
         size = sum(path.stat().st_size for path in new.rglob("*"))
-        result = Exported(version=version.number, int8=int8, bytes=size, **found)
-        files.write_card(predictor, result, new)
+        result = Exported(version=number, int8=int8, bytes=size, **check)
+        files.write_card(pipeline, result, new)
+        process.stop_if_interrupted()
         if folder.exists():
-            shutil.move(folder, Path(scratch, "old"))
+            folder.rename(scratch / "old")
         new.rename(folder)
     return result
+
+
+def _require_replaceable(folder: Path) -> None:
+    if not folder.exists():
+        return
+    names = {path.name for path in folder.iterdir()} if folder.is_dir() else {folder.name}
+    if names and not (runtime.SETTINGS in names and all(map(_OUR_FILES.fullmatch, names))):
+        raise UserError(f"{folder} holds other files than an export's. Choose a new folder.")
+
+
+@contextlib.contextmanager
+def _scratch_beside(folder: Path) -> Iterator[Path]:
+    """Its name is always the same, so the next export clears what a killed one left."""
+    scratch = folder.with_name(f".{folder.name}.unfinished")
+    scratch.mkdir(exist_ok=True)
+    try:
+        lock = filelock.FileLock(scratch / ".lock").acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise UserError(f"Another process is exporting to {folder}. Try later.") from error
+    try:
+        with lock:
+            for part in ("new", "old"):
+                shutil.rmtree(scratch / part, ignore_errors=True)
+            yield scratch
+    except OSError as error:
+        raise UserError(f"Could not write {folder}: {error.strerror or error}.") from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

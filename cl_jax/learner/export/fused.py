@@ -8,7 +8,8 @@ from cl_jax.learner.export.graph import Graph, Value, element_type
 
 _LARGE_TABLE = 2**20
 # With seven bits, no sum of two products overflows on a CPU that lacks VNNI.
-_WEIGHT_RANGE, _INPUT_RANGE = 63, 127
+_WEIGHT_RANGE = 63
+_INPUT_RANGE = 127
 
 
 def rows(graph: Graph, table: Value, at: str) -> str:
@@ -48,7 +49,7 @@ def _integer_product(graph: Graph, x: str, weight: np.ndarray) -> str:
 
 
 def _quantized(table: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Integers, and for each row the step that they count."""
+    """Gives integers, and for each row the step that they count."""
     steps = np.abs(table).max(axis=1, keepdims=True).clip(1e-12) / most
     return np.round(table / steps).astype(np.int8), steps.astype(np.float32)
 

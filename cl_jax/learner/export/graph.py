@@ -9,7 +9,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-_OPSET, _IR_VERSION, _LARGEST_FILE = 23, 10, 1_900_000_000
+_OPSET = 23
+_IR_VERSION = 10
+_LARGEST_FILE = 1_900_000_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,14 +56,14 @@ class Graph:
 
     def add(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """An input is a name, a `Value`, an array or a list of integers."""
-        names = [self._name(own) for own in inputs]
+        names = [self._name(item) for item in inputs]
         if (key := repr((kind, names, attributes))) not in self._made:
             self._made[key] = output = f"{kind}_{len(self._nodes)}"
             self._nodes.append(helper.make_node(kind, names, [output], **attributes))
         return self._made[key]
 
     def sizes(self, shape: Sequence[Any]) -> str:
-        """A shape as a value."""
+        """Gives a shape as a value."""
         if all(isinstance(size, int) for size in shape):
             return self._name(list(shape))
         return self.add("Concat", *map(self._size, shape), axis=0)
@@ -80,17 +82,19 @@ class Graph:
         return found
 
     def save(self, outputs: dict[str, Value], path: Path) -> None:
-        nodes = [helper.make_node("Identity", [self.whole(own)], [n]) for n, own in outputs.items()]
+        nodes = [
+            helper.make_node("Identity", [self.whole(item)], [n]) for n, item in outputs.items()
+        ]
         needed = set(outputs)
         for node in reversed(self._nodes + nodes):
             if node.output[0] in needed:
                 needed.update(node.input)
-        constants = [own for own in self._constants.values() if own[0] in needed]
+        constants = [item for item in self._constants.values() if item[0] in needed]
         graph = helper.make_graph(
             [node for node in self._nodes + nodes if node.output[0] in needed],
             path.stem,
             self._inputs,
-            [_described(name, own.shape, np.float32) for name, own in outputs.items()],
+            [_described(name, item.shape, np.float32) for name, item in outputs.items()],
             [numpy_helper.from_array(array, name) for name, array in constants],
         )
         sets = [helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)]
@@ -112,11 +116,11 @@ class Graph:
         name, axis = self._symbols[factor]
         return self.add("Shape", name, start=axis, end=axis + 1)
 
-    def _name(self, own: Any) -> str:
-        own = own.data if isinstance(own, Value) else own
-        if isinstance(own, str):
-            return own
-        array = np.asarray(own, np.int64 if isinstance(own, list) else None)
+    def _name(self, item: Any) -> str:
+        item = item.data if isinstance(item, Value) else item
+        if isinstance(item, str):
+            return item
+        array = np.asarray(item, np.int64 if isinstance(item, list) else None)
         key = id(array) if array.size > 64 else (array.dtype.str, array.shape, array.tobytes())
         return self._constants.setdefault(key, (f"constant_{len(self._constants)}", array))[0]
 

@@ -40,7 +40,7 @@ def save(
     Raises:
       NotImplementedError: it names an operation that has no translation.
     """
-    traced, shapes = jax.make_jaxpr(lambda own, given: function(own, **given), return_shape=True)(
+    traced, shapes = jax.make_jaxpr(lambda item, given: function(item, **given), return_shape=True)(
         weights, dict(inputs)
     )
     graph = Graph(int8)
@@ -81,12 +81,12 @@ def _apply(graph: Graph, equation: Any, inputs: list[Value]) -> list[Value]:
         return [_broadcast(graph, inputs[0], options["broadcast_dimensions"], result.shape)]
     if name == "transpose" and (array := inputs[0].constant) is not None:  # Weights are large.
         return [Value(array.transpose(options["permutation"]), result.shape, inputs[0].whole)]
-    fixed = all(_is_fixed(own.shape) for own in (*inputs, result)) and name != "dim_as_value"
-    if fixed and all(own.constant is not None for own in inputs):
-        arrays = (np.broadcast_to(own.data, own.shape) for own in inputs)
+    fixed = all(_is_fixed(item.shape) for item in (*inputs, result)) and name != "dim_as_value"
+    if fixed and all(item.constant is not None for item in inputs):
+        arrays = (np.broadcast_to(item.data, item.shape) for item in inputs)
         found = equation.primitive.bind(*map(jax.numpy.asarray, arrays), **options)
         return [
-            _constant(own) for own in (found if equation.primitive.multiple_results else [found])
+            _constant(item) for item in (found if equation.primitive.multiple_results else [found])
         ]
     if name == "select_n" and (which := inputs[0].constant) is not None and which.size == 1:
         return [inputs[1 + int(which.item())]]
@@ -96,7 +96,7 @@ def _apply(graph: Graph, equation: Any, inputs: list[Value]) -> list[Value]:
         axis = [int(options["axis"])]
         return [Value(graph.add("Slice", whole, [a], [b], axis), x.aval.shape) for a, b, x in parts]
     if found := _elementwise(graph, name, options, inputs, result):
-        full = any(own.whole and own.shape == result.shape for own in inputs)
+        full = any(item.whole and item.shape == result.shape for item in inputs)
         return [Value(found, result.shape, full)]
     return [Value(_structural(graph, name, options, inputs, result), result.shape)]
 
@@ -139,7 +139,7 @@ def _elementwise(graph: Graph, name: str, options: Any, inputs: list[Value], res
 
 
 def _structural(graph: Graph, name: str, options: Any, inputs: list[Value], result: Any) -> str:
-    whole = [graph.whole(own) for own in inputs]
+    whole = [graph.whole(item) for item in inputs]
     if name in _REDUCTIONS:
         return graph.add(_REDUCTIONS[name], *whole, list(options["axes"]), keepdims=0)
     match name:
@@ -179,7 +179,7 @@ def _structural(graph: Graph, name: str, options: Any, inputs: list[Value], resu
 
 
 def _product(graph: Graph, inputs: list[Value], summed: Any, batched: Any) -> str:
-    ranks, whole = [len(own.shape) for own in inputs], list(map(graph.whole, inputs))
+    ranks, whole = [len(item.shape) for item in inputs], list(map(graph.whole, inputs))
     usual = (((ranks[0] - 1,), (max(ranks[1] - 2, 0),)), (tuple(range(ranks[1] - 2)),) * 2)
     if (summed, batched) == usual and (ranks[1] <= 2 or ranks[0] == ranks[1]):
         return graph.add("MatMul", *whole)

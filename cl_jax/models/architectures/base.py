@@ -13,7 +13,7 @@ import numpy as np
 
 from cl_jax.core.arrays import Array, Params, PyTree
 from cl_jax.core.rows import Batch
-from cl_jax.data.tokenizer import SpecialTokens
+from cl_jax.runtime.tokens.tokenizer import SpecialTokens
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

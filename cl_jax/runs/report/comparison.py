@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from cl_jax import configs, methods
-from cl_jax._util.errors import warn
 from cl_jax._util.sorting import natural
 from cl_jax.core import metrics
 from cl_jax.runs import results
+from cl_jax.runtime.errors import warn
 
 Run = Mapping[str, Any]
 _REPEATS = ("config.seed", *results.INCIDENTAL)

@@ -1,0 +1,1 @@
+"""Measuring a model, and advice on what to label or to mend."""

@@ -1,0 +1,112 @@
+"""`evaluate` and `diff`: answering labelled rows, and turning the answers into figures."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+
+from cl_jax.data import writing
+from cl_jax.data.readers import Record, Source
+from cl_jax.learner import history, inputs, prediction
+from cl_jax.learner.analysis import difference, evaluation, page
+from cl_jax.learner.analysis.evaluation import Label
+from cl_jax.learner.folder import ModelFolder
+from cl_jax.learner.results import Difference, Evaluation
+from cl_jax.learner.teaching import notices
+from cl_jax.runtime.answers import Answer, AnswerOptions
+from cl_jax.storage.version import Version
+
+
+def evaluate(
+    folder: ModelFolder,
+    data: Source,
+    options: AnswerOptions,
+    number: int | None,
+    html: writing.Target | None,
+    reading: inputs.Options,
+) -> Evaluation:
+    path = None if html is None else writing.checked_path(html, data)
+    number = folder.store.find(number).number
+    pipeline = folder.pipeline(number)
+    version = pipeline.version
+    prediction.warn_of_scores(version)
+    records = _renamed(inputs.labelled(data, reading, version), version.classes.renamed)
+    answered = prediction.answers([pipeline], records, options._replace(top_k=1))
+    series = page.Series(number, _threshold(version, options))
+
+    def rows() -> Iterator[tuple[Record, Label]]:
+        for record, (answer,) in answered:
+            if path:
+                series.add(record, answer)
+            yield record, answer["label"]
+
+    result = evaluation.evaluation(rows(), set(pipeline.labels), version.out_of_scope.labels)
+    notices.look_alikes(set(pipeline.labels), result["classes"])
+    if path:
+        page.write(
+            path, folder.store.folder.name, inputs.file_name(data), [series], version, result
+        )
+    return result
+
+
+def diff(
+    folder: ModelFolder,
+    data: Source,
+    options: AnswerOptions,
+    before: int | None,
+    after: int | None,
+    html: writing.Target | None,
+    reading: inputs.Options,
+) -> Difference:
+    path = None if html is None else writing.checked_path(html, data)
+    later = folder.store.find(after)
+    earlier = folder.store.find(history.parent_of(later) if before is None else before)
+    pipelines = [folder.pipeline(entry.number) for entry in (earlier, later)]
+    old, new = (pipeline.version for pipeline in pipelines)
+    renamed = difference.successors(old, new)
+    # A test file may use any name that a class has had, unless another class has it now.
+    former = {name: renamed.get(target, target) for name, target in old.classes.renamed.items()}
+    former |= {**new.classes.renamed, **renamed}
+    gold_names = {name: target for name, target in former.items() if name not in new.classes}
+    records = _renamed(inputs.labelled(data, reading, new), gold_names)
+    answered = prediction.answers(pipelines, records, options._replace(top_k=1))
+    old_series = page.Series(earlier.number, _threshold(old, options))
+    new_series = page.Series(later.number, _threshold(new, options))
+
+    def rows() -> Iterator[tuple[Record, Label, Label]]:
+        for record, (first, second) in answered:
+            first = _under_later_names(first, renamed)
+            if path:
+                old_series.add(record, first)
+                new_series.add(record, second)
+            yield record, first["label"], second["label"]
+
+    knew = {renamed.get(name, name) for name in old.classes.names()}
+    knows = set(new.classes.names())
+    none_labels = {*old.out_of_scope.labels, *new.out_of_scope.labels}
+    result = difference.difference(rows(), (earlier.number, later.number), knew, knows, none_labels)
+    result["renamed"] = dict(sorted(renamed.items()))
+    notices.look_alikes(knew | knows, result["classes"])
+    if path:
+        both = [old_series, new_series]
+        page.write(path, folder.store.folder.name, inputs.file_name(data), both, new, result)
+    return result
+
+
+def _threshold(version: Version, options: AnswerOptions) -> float:
+    if not options.abstain:
+        return 0.0
+    return version.decision.threshold if options.threshold is None else options.threshold
+
+
+def _renamed(records: Iterator[Record], names: Mapping[str, str]) -> Iterator[Record]:
+    for record in records:
+        is_former = record.label in names
+        yield dataclasses.replace(record, label=names[record.label]) if is_former else record
+
+
+def _under_later_names(answer: Answer, names: Mapping[str, str]) -> Answer:
+    label = answer["label"]
+    return Answer(
+        label=label and names.get(label, label),
+        score=answer["score"],
+        top=[{**best, "label": names.get(best["label"], best["label"])} for best in answer["top"]],
+    )

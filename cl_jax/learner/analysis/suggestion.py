@@ -1,0 +1,126 @@
+"""`suggest`: which unlabelled rows would teach the most.
+
+The constants were chosen on Banking77's training rows.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cl_jax.data import readers
+from cl_jax.data.readers import Record, Source
+from cl_jax.learner import inputs
+from cl_jax.learner.analysis import advice, topics
+from cl_jax.learner.analysis.advice import Advised
+from cl_jax.learner.loading.pipeline import ModelPipeline
+from cl_jax.runtime.errors import quote, warn
+
+_ROWS_AT_ONCE = 1024
+_STRANGER_BELOW = 0.05
+# A row's worth is closeness · in_scope^0.2 · density³ · (1 - cosine to a chosen row)³.
+_IN_SCOPE_POWER = 0.2
+_DENSITY_POWER = 3.0
+_CROWDING_POWER = 3.0
+_CANDIDATES_A_CHOICE = 13
+_NEIGHBOURS = 20
+_ROWS_SHOWN = 3
+
+
+class _Guesses(NamedTuple):
+    """Each row's best classes and their probabilities, `[n, k]`; and that of any class, `[n]`."""
+
+    columns: np.ndarray
+    probabilities: np.ndarray
+    in_scope: np.ndarray
+
+
+def suggest(
+    pipeline: ModelPipeline, data: Source, count: int, options: inputs.Options
+) -> Iterator[Advised]:
+    """Picks close calls that are like many other rows, but unlike each other."""
+    rows = inputs.unlabelled(data, options, pipeline.version, pairs_of_documents=True)
+    by_digest = {record.digest(): record for record in rows if record.text}
+    records = [
+        by_digest[digest] for digest in sorted(by_digest.keys() - pipeline.version.digests())
+    ]
+    if len(records) < count:
+        warn(f"Rows in {readers.describe(data)} that are not yet taught: {len(records)}.")
+    if not records:
+        return
+    features = pipeline.features(records)
+    points = pipeline.points(features)
+    guesses = _guesses(pipeline, records, features)
+    found = _topics(pipeline, features, points, guesses)
+    for topic in found:
+        _name(
+            topic, records, [pipeline.labels[column] for column in guesses.columns[topic.rows, 0]]
+        )
+
+    # A few rows of a topic near the classes come first, or its rows go on being misrouted.
+    first = [row for topic in found if topic.is_near_classes for row in topic.rows[:_ROWS_SHOWN]]
+    chosen = dict.fromkeys([*first[: count // 3], *_most_worth(guesses, points, count)])
+    for row in list(chosen)[:count]:
+        labels = [pipeline.labels[column] for column in guesses.columns[row]]
+        yield advice.of(records[row], None, labels, guesses.probabilities[row, 0])
+
+
+def _guesses(pipeline: ModelPipeline, records: Sequence[Record], features: np.ndarray) -> _Guesses:
+    parts = []
+    for start in range(0, len(records), _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        gaps = np.array([record.gap() for record in records[part]], np.float32)
+        fits = pipeline.type_rules.fits(pipeline.labels, (record.types for record in records[part]))
+        probabilities = pipeline.score(features[part], gaps, fits)[1].astype(np.float64)
+        columns = np.argsort(-probabilities, axis=1, kind="stable")[:, : advice.GUESSES]
+        best = np.take_along_axis(probabilities, columns, axis=1)
+        parts.append(_Guesses(columns, best, probabilities.sum(axis=1)))
+    return _Guesses(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _topics(
+    pipeline: ModelPipeline, features: np.ndarray, points: np.ndarray, guesses: _Guesses
+) -> list[topics.Topic]:
+    is_calibrated = pipeline.decision.held_out_rows > 0
+    near = topics.near_classes(points, guesses.probabilities[:, 0]) if is_calibrated else []
+    is_stranger = guesses.in_scope < _STRANGER_BELOW
+    for topic in near:
+        is_stranger[topic.rows] = False
+    return [*near, *topics.among_strangers(features, np.flatnonzero(is_stranger))]
+
+
+def _name(topic: topics.Topic, records: Sequence[Record], best_labels: list[str]) -> None:
+    texts = ", ".join(quote(records[row].text) for row in topic.rows[:_ROWS_SHOWN])
+    how = "that fit no taught one"
+    if topic.is_near_classes:
+        nearest = max(sorted(set(best_labels)), key=best_labels.count)
+        how = f"that are more like each other than like {nearest!r} or any taught one"
+    warn(f"A possible new class, of {len(topic.rows)} rows {how}: {texts}.")
+
+
+def _most_worth(guesses: _Guesses, points: np.ndarray, count: int) -> list[int]:
+    """Strangers come last."""
+    best = guesses.probabilities[:, 0]
+    runner_up = guesses.probabilities[:, 1] if guesses.columns.shape[1] > 1 else 0 * best
+    worth = runner_up / best.clip(1e-30) * guesses.in_scope**_IN_SCOPE_POWER
+    worth = worth * np.where(guesses.in_scope < _STRANGER_BELOW, 1e-6, 1) + 1e-12
+    pool = np.argsort(-worth, kind="stable")[: max(_CANDIDATES_A_CHOICE * count, _ROWS_AT_ONCE)]
+    candidates = points[pool]
+    worth = worth[pool] * _density(candidates, points) ** _DENSITY_POWER
+    to_chosen = np.zeros(len(pool))
+    chosen = []
+    for _ in range(min(count, len(pool))):
+        place = int((worth * (1.001 - to_chosen) ** _CROWDING_POWER).argmax())
+        chosen.append(int(pool[place]))
+        to_chosen = np.maximum(to_chosen, candidates @ candidates[place]).clip(max=1)
+        worth[place] = -1
+    return chosen
+
+
+def _density(candidates: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Gives each candidate's mean cosine to its nearest other points."""
+    count = min(_NEIGHBOURS + 1, len(points))  # One of them is the candidate itself.
+    parts = np.array_split(candidates, math.ceil(len(candidates) / 64))
+    sums = [np.partition(part @ points.T, -count)[:, -count:].sum(axis=1) for part in parts]
+    return ((np.concatenate(sums) - 1) / max(count - 1, 1)).clip(0.01)

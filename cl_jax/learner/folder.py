@@ -1,0 +1,134 @@
+"""A model's folder, opened: its versions, their encoders and their pipelines."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cl_jax._util import process
+from cl_jax.learner.results import Outcome
+from cl_jax.runtime.errors import UserError
+from cl_jax.storage import formats
+from cl_jax.storage.index import Change, Entry
+from cl_jax.storage.store import Store
+from cl_jax.storage.version import Settings, Version
+
+if TYPE_CHECKING:  # These need JAX, so the methods import them only when a text is to be read.
+    from cl_jax.learner.loading.encoder import LoadedEncoder
+    from cl_jax.learner.loading.pipeline import ModelPipeline
+
+
+class ModelFolder:
+    """It keeps the last pipeline and the last two encoders. Many threads can use it.
+
+    Attributes:
+      encoder_name: a new model's encoder, or a copy of one that the model has.
+      named_methods: those that the user has named, and so allows to be imported.
+    """
+
+    def __init__(self, path: Path, encoder_name: str | None, method: str | None) -> None:
+        self.store = Store(path)
+        self.encoder_name = encoder_name
+        self.method = method
+        self.named_methods = {method}
+        self.encoders: list[LoadedEncoder] = []
+        self._last_pipeline: tuple[str, ModelPipeline] | None = None
+        self._loading = threading.RLock()
+        self._writing = threading.RLock()
+
+    def has_model(self) -> bool:
+        return self.store.index().current is not None
+
+    def version(self, number: int | None = None) -> Version:
+        return formats.from_arrays(self.store.read(self.store.find(number)))
+
+    @contextlib.contextmanager
+    def writing(self, *, may_create: bool = False) -> Iterator[None]:
+        if not may_create:
+            self.store.find()
+        with self._writing, self.store.writing():
+            yield
+
+    def save(self, version: Version, change: Change) -> Entry:
+        """Call it inside `writing`."""
+        process.stop_if_interrupted()
+        arrays = formats.to_arrays(version)
+        return self.store.add(arrays, change, len(version.classes), len(version.taught.labelled))
+
+    def pipeline(self, number: int | None = None) -> "ModelPipeline":
+        """By default it is of the version that is current in the folder at this moment."""
+        entry = self.store.find(number)
+        process.require_unforked()
+        last = self._last_pipeline
+        if last is None or last[0] != entry.sha256:
+            from cl_jax.learner.loading.pipeline import ModelPipeline
+
+            with self._loading:
+                last = self._last_pipeline
+                if last is None or last[0] != entry.sha256:
+                    version = formats.from_arrays(self.store.read(entry))
+                    last = entry.sha256, ModelPipeline(version, self.encoder(version.settings))
+                    self._last_pipeline = last
+        return last[1]
+
+    def encoder(self, settings: Settings, name: str | None = None) -> "LoadedEncoder":
+        """`name` says where it is, in place of `encoder_name`."""
+        from cl_jax.learner.loading.encoder import LoadedEncoder
+
+        process.require_unforked()
+        self.require_method(settings.method["name"])
+        with self._loading:
+            encoder = next((loaded for loaded in self.encoders if loaded.serves(settings)), None)
+            if encoder is None:
+                files = self._encoder_files(settings, name or self.encoder_name)
+                encoder = LoadedEncoder(settings, files)
+            others = [loaded for loaded in self.encoders if loaded is not encoder]
+            self.encoders = [encoder, *others[:1]]
+            return encoder
+
+    def require_method(self, stored: str, asked: str | None = None) -> None:
+        """Comes before anything that imports a model's method."""
+        from cl_jax import methods
+
+        for name in {asked, self.method} - {None, stored}:
+            raise UserError(f"The model's method is {stored}. Start a new model to use {name}.")
+        if stored not in methods.PACKAGED and stored not in self.named_methods:
+            raise UserError(
+                f"The model's method is {stored!r}, which is not part of cl_jax. If you trust that "
+                f"code, name it to have it imported: --method {stored}, or method={stored!r} in "
+                "Python."
+            )
+
+    def _encoder_files(self, settings: Settings, copy: str | None) -> Path:
+        from cl_jax.learner.loading import presets
+
+        try:
+            return presets.find(settings.encoder, settings.kind, copy)
+        except UserError:
+            if not (copy and self._is_of_another_version(copy, settings)):
+                raise
+        return presets.find(settings.encoder, settings.kind, None)
+
+    def _is_of_another_version(self, copy: str, tried: Settings) -> bool:
+        """Says whether a name stands for the encoder on the other side of a migration."""
+        from cl_jax.learner.loading import presets
+
+        seen = [tried.encoder]
+        for entry in self.store.index().versions:
+            with contextlib.suppress(UserError):
+                settings = self.version(entry.number).settings
+                if settings.encoder not in seen:
+                    seen.append(settings.encoder)
+                    return bool(presets.find(settings.encoder, settings.kind, copy))
+        return False
+
+
+def outcome(entry: Entry, *, changed: bool) -> Outcome:
+    return {
+        "version": entry.number,
+        "changed": changed,
+        "action": entry.action,
+        "classes": entry.classes,
+        "rows": entry.rows,
+    }

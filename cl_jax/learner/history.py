@@ -1,0 +1,119 @@
+"""The commands on a model's list of versions. None of them reads a text, or needs JAX."""
+
+from collections.abc import Iterator
+
+from cl_jax.data import writing
+from cl_jax.learner.folder import ModelFolder, outcome
+from cl_jax.learner.inputs import NOT_KEPT, class_name
+from cl_jax.learner.results import ClassInfo, Info, KeptRow, Outcome, VersionInfo
+from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.records.record import Record
+from cl_jax.storage import formats
+from cl_jax.storage.index import Entry
+from cl_jax.storage.version import Version
+
+
+def parent_of(entry: Entry) -> int:
+    if entry.parent is None:
+        raise UserError(f"Version {entry.number} is the first; there is none before it.")
+    return entry.parent
+
+
+def rollback(folder: ModelFolder, number: int | None) -> Outcome:
+    with folder.writing():
+        current = folder.store.find()
+        target = folder.store.find(parent_of(current) if number is None else number)
+        folder.store.make_current(target)
+        return outcome(target, changed=target != current)
+
+
+def prune(folder: ModelFolder, keep: int) -> list[int]:
+    if keep < 1:
+        raise UserError(f"keep must be at least 1, not {keep}.")
+    with folder.writing():
+        return folder.store.prune(keep)
+
+
+def info(folder: ModelFolder, number: int | None) -> Info:
+    entry = folder.store.find(number)
+    index = folder.store.index()
+    sizes = folder.store.sizes()
+    version = folder.version(entry.number)
+    header = formats.header_of(version)
+    return {
+        "format": index.format,
+        "version": entry.number,
+        "kind": version.settings.kind,
+        "encoder": header["encoder"],
+        "method": header["method"],
+        "calibration": header["calibration"] | {"threshold": version.decision.threshold},
+        "promise": header["promise"],
+        "keeps_rows": version.settings.keeps_rows,
+        "text_columns": header["text_columns"],
+        "closed": version.classes.closed,
+        "none": {
+            "labels": header["none_labels"],
+            "rows": len(version.out_of_scope.rows),
+            "share": version.out_of_scope_share,
+        },
+        "joins": {
+            label: {"head": list(heads), "tail": list(tails)}
+            for label, (heads, tails) in version.type_rules.joins.items()
+        },
+        "rows": entry.rows,
+        "classes": version.row_counts(),
+        "class_details": {
+            name: ClassInfo(description=item.description, former_names=list(item.former_names))
+            for name, item in version.classes.by_name.items()
+            if item.description or item.former_names
+        },
+        "versions": [_listed(item, sizes.get(item.number, 0)) for item in index.versions],
+    }
+
+
+def _listed(entry: Entry, size: int) -> VersionInfo:
+    return {
+        "number": entry.number,
+        "parent": entry.parent,
+        "created": entry.created,
+        "action": entry.action,
+        "classes": entry.classes,
+        "rows": entry.rows,
+        "bytes": size,
+    }
+
+
+def rows(
+    folder: ModelFolder, label: str | None, number: int | None, output: writing.Target | None
+) -> list[KeptRow]:
+    version = folder.version(number)
+    if not version.settings.keeps_rows:
+        raise UserError(f"rows needs the taught texts. {NOT_KEPT}.")
+    found = list(_kept_rows(version))
+    if label is not None:
+        name = class_name(label)
+        if name not in version.classes and name not in version.out_of_scope.labels:
+            raise UserError(f"The model has no class {name!r}. {version.classes.hint(name)}")
+        is_class = name in version.classes
+        found = [row for row in found if row["label"] == name or not (is_class or row["in_scope"])]
+    if output is not None:
+        layout = writing.Layout(choices={"label": label_choices(version)})
+        with writing.table(output, ["text", "label"], layout=layout) as add:
+            for row in found:
+                add([], [row["text"], row["label"]])
+    return found
+
+
+def label_choices(version: Version) -> list[str]:
+    """Lists what a workbook's drop-down offers."""
+    return [*version.classes.names(), *version.out_of_scope.labels]
+
+
+def _kept_rows(version: Version) -> Iterator[KeptRow]:
+    for record in sorted(version.records(), key=lambda record: (record.label, record.text)):
+        yield KeptRow(text=record.marked(), label=record.label, in_scope=True)
+    none_label = next(iter(version.out_of_scope.labels), None)
+    for digest, row in sorted(version.out_of_scope.rows.items()):
+        if kept := version.taught.texts.get(digest):
+            text = Record(*kept, "", None, "").marked()
+            yield KeptRow(text=text, label=none_label if row.general else None, in_scope=False)

@@ -1,0 +1,123 @@
+"""Answering a stream of rows, and writing the answers beside them."""
+
+import collections
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from cl_jax.data import writing
+from cl_jax.data.readers import Record, Source
+from cl_jax.learner import history, inputs
+from cl_jax.learner.folder import ModelFolder
+from cl_jax.runtime.answers import Answer, AnswerOptions, Scored
+from cl_jax.runtime.chunks import chunks, rows_at_once
+from cl_jax.runtime.errors import plural, warn
+from cl_jax.storage.version import Version
+
+if TYPE_CHECKING:
+    from cl_jax.learner.loading.pipeline import ModelPipeline
+
+STALE_PROMISE = (
+    "The model has changed since its threshold was set for a precision of {:g}%, so that promise "
+    "needs renewing: run `cl-jax calibrate` again."
+)
+NOT_CALIBRATED = (
+    "The scores are not yet calibrated, and the model never abstains: most classes have fewer "
+    "than two rows."
+)
+
+
+def stream(
+    folder: ModelFolder,
+    data: Source,
+    options: AnswerOptions,
+    number: int | None,
+    output: writing.Target | None,
+    reading: inputs.Options,
+) -> Iterator[Answer]:
+    pipeline = folder.pipeline(number)
+    version = pipeline.version
+    warn_of_scores(version)
+    if options.explain and not version.settings.keeps_rows:
+        warn(f"The nearest rows need the taught texts. {inputs.NOT_KEPT}.")
+    records = inputs.unlabelled(data, reading, version)
+    keep_going = bool(reading.get("keep_going"))
+    answered = answers(
+        [pipeline], records, options, live=inputs.is_pipe(data), keep_going=keep_going
+    )
+    if output is None:
+        return (answer for _, (answer,) in answered)
+    return _written(answered, output, data, options, version)
+
+
+def warn_of_scores(version: Version) -> None:
+    promise = version.decision.promise
+    if promise and promise.stale and promise.precision:
+        warn(STALE_PROMISE.format(promise.precision))
+    is_described = any(entry.described for entry in version.classes.entries)
+    if is_described and not version.decision.held_out_rows and not promise:
+        warn(NOT_CALIBRATED)
+
+
+def answers(
+    pipelines: Sequence["ModelPipeline"],
+    records: Iterable[Record],
+    options: AnswerOptions,
+    *,
+    live: bool = False,
+    keep_going: bool = False,
+) -> Iterator[tuple[Record, tuple[Answer, ...]]]:
+    """Yields each record with each pipeline's answer."""
+    first, *others = pipelines
+    most_classes = max(len(pipeline.labels) for pipeline in pipelines)
+    has_warned = False
+    faults: collections.Counter[bool] = collections.Counter()
+    for chunk in chunks(records, rows_at_once(most_classes), live=live):
+        if keep_going:
+            chunk = first.with_faults_marked(chunk)
+            faults.update(record.fault is not None for record in chunk)
+        assessed = [first.assess(chunk, options.abstain)]
+        for other in others:
+            reuse = assessed[0] if other.weights is first.weights else None
+            assessed.append(other.assess(chunk, options.abstain, reuse))
+        hard = assessed[-1].hard_to_read.tolist()
+        has_warned = has_warned or inputs.warn_if_hard_to_read(chunk, hard)
+        by_pipeline = [
+            p.answers(chunk, options, a) for p, a in zip(pipelines, assessed, strict=True)
+        ]
+        yield from zip(chunk, zip(*by_pipeline, strict=True), strict=True)
+    if faults[True]:
+        warn(f"{plural(faults[True], 'row')} could not be read, and got a `reason` but no label.")
+
+
+def guess_columns(count: int) -> list[str]:
+    return [f"{name}_{rank}" for rank in range(1, count + 1) for name in ("guess", "chance")]
+
+
+def guess_cells(top: Sequence[Scored], count: int) -> list[Any]:
+    cells = [cell for guess in top[:count] for cell in (guess["label"], guess["score"])]
+    return cells + [None] * (2 * count - len(cells))
+
+
+def _written(
+    answered: Iterable[tuple[Record, tuple[Answer, ...]]],
+    output: writing.Target,
+    data: Source,
+    options: AnswerOptions,
+    version: Version,
+) -> Iterator[Answer]:
+    """Passes the answers on. After the last, `output` has the user's table with them beside it."""
+    keys = ["top"] if options.top_k else []
+    keys += ["nearest", "evidence"] if options.explain else []
+    guesses = min(options.top_k or 0, len(version.classes))
+    columns = ["prediction", "score", *keys, *guess_columns(guesses), "reason"]
+    layout = writing.Layout(
+        choices={"prediction": history.label_choices(version)},
+        hidden=["top"],
+        if_filled=["reason"],
+    )
+    with writing.table(output, columns, data, layout) as add:
+        for record, (answer,) in answered:
+            cells = [answer.get(key) for key in ("label", "score", *keys)]
+            cells += guess_cells(answer.get("top", []), guesses)
+            add(record.cells(), [*cells, answer.get("reason") if record.fault else None])
+            yield answer

@@ -1,0 +1,7 @@
+"""From a head's scores to answers. `cl_jax.decision` fits what is applied here."""
+
+from .familiarity import Familiarity
+from .gates import Gates
+from .rule import Calibration, Decision, GateCurve, Promise
+
+__all__ = ["Calibration", "Decision", "Familiarity", "GateCurve", "Gates", "Promise"]

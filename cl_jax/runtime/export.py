@@ -1,0 +1,188 @@
+"""An export's pipeline. It needs only onnxruntime, tokenizers and numpy."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from . import cores
+from .answers import Answer, AnswerOptions
+from .chunks import chunks, rows_at_once
+from .decision import Decision
+from .entity_types import TypeRules
+from .errors import UserError
+from .pipeline import Pipeline
+from .records import parsing
+from .tokens.templates import Prompt, Template, TokenRow
+from .tokens.tokenizer import OffsetlessTokenizer, SpecialTokens, Tokenizer
+from .tokens.windows import mean_of_windows, windows
+
+FORMAT = 1
+SETTINGS = "export.json"
+_TOKENS_A_BATCH = 256
+_MOST_PADDING = 24
+
+
+def load(folder: str | os.PathLike[str], threads: int | None = None) -> "Export":
+    """`threads` is how many cores it may use; by default all that the process is allowed."""
+    return Export(Path(folder), threads)
+
+
+def import_onnxruntime() -> Any:
+    """The library reads this variable when it is imported, and otherwise reports on its use."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    return onnxruntime
+
+
+class Export(Pipeline):
+    """Many threads can use it at once.
+
+    Attributes:
+      settings: all of `export.json`.
+    """
+
+    def __init__(self, folder: Path, threads: int | None = None) -> None:
+        if threads is not None and threads < 1:
+            raise UserError(f"threads must be at least 1, not {threads}.")
+        self._threads = threads or cores.available()
+        try:
+            self._open(folder)
+        except (UserError, ImportError):
+            raise
+        except Exception as error:  # Both libraries raise errors of no common class.
+            raise UserError(f"{folder} is not an export, or is damaged: {error}") from error
+
+    def _open(self, folder: Path) -> None:
+        self.settings = settings = json.loads((folder / SETTINGS).read_bytes())
+        if settings["format"] > FORMAT:
+            raise UserError(f"{folder} has format {settings['format']}; upgrade cl_jax to open it.")
+        self.labels = settings["labels"]
+        self.decision = Decision(fitted_threshold=settings["threshold"])
+        self.type_rules = TypeRules(settings["joins"], settings["types"])
+        self.pairs = settings["kind"] == "relation"
+        self.most_tokens = settings["most_tokens"]
+        self.width = settings["width"]
+        self.knows_out_of_scope = settings["knows_none"]
+        self.text_columns = settings.get("text_columns", [])
+
+        backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        kind = Tokenizer if tokenizers.__version__.startswith("0.") else OffsetlessTokenizer
+        tokenizer = kind(backend, SpecialTokens(**settings["special_tokens"]))
+        self.template = Template(Prompt(**settings["prompt"]), tokenizer)
+
+        # One row is fastest with all cores on it, and many rows with a batch on each core.
+        encoder = folder / "encoder.onnx"
+        self._on_all_cores = _session(encoder, self._threads)
+        self._on_one_core = _session(encoder, 1) if self._threads > 1 else self._on_all_cores
+        self._head = _session(folder / "head.onnx", 1)
+
+    def predict(
+        self,
+        rows: Iterable[Any],
+        *,
+        top_k: int | None = None,
+        abstain: bool = True,
+        threshold: float | None = None,
+        explain: bool = False,
+        keep_going: bool = False,
+    ) -> list[Answer]:
+        """Answers a list of texts or of dicts, as `Learner.predict` does."""
+        if isinstance(rows, str | bytes | os.PathLike | Mapping):
+            raise UserError("An export takes a list of rows. Put a single row in a list.")
+        options = AnswerOptions(top_k, abstain, threshold, explain).checked()
+        records = parsing.of_objects(rows, "record", self.text_columns, keep_going=keep_going)
+        if keep_going:
+            records = self.with_faults_marked(records)
+        parts = chunks(records, rows_at_once(len(self.labels)))
+        return [answer for part in parts for answer in self.answers(part, options)]
+
+    def encode(self, rows: Sequence[TokenRow]) -> np.ndarray:
+        window = self.settings["window"]
+        if len(rows) == 1 and len(rows[0].tokens) <= window:
+            return np.asarray(self._on_all_cores.run(None, _inputs(rows))[0])
+        pieces: list[TokenRow] = []
+        firsts = []
+        for row in rows:
+            firsts.append(len(pieces))
+            parts = windows(row.tokens, window, self.template.lead)
+            pieces += [row._replace(tokens=part) for part in parts]
+        lengths = np.array([len(piece.tokens) for piece in pieces])
+        batches = list(_batches(lengths))
+        features = np.zeros((len(pieces), self.width), np.float32)
+
+        def run(batch: list[int], session: Any) -> None:
+            features[batch] = session.run(None, _inputs([pieces[place] for place in batch]))[0]
+
+        if len(batches) < self._threads or self._threads == 1:
+            for batch in batches:
+                run(batch, self._on_all_cores)
+        else:
+            with ThreadPoolExecutor(self._threads) as pool:
+                list(pool.map(run, batches, [self._on_one_core] * len(batches)))
+        return mean_of_windows(features, lengths, np.array(firsts))
+
+    def score(
+        self, features: np.ndarray, gaps: np.ndarray, fits: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        inputs = {"features": features, "gaps": gaps, "fits": fits}
+        scores, probabilities = self._head.run(["scores", "chances"], inputs)
+        return scores, probabilities
+
+    def warm_up(self) -> None:
+        self.predict(["<e1>a</e1> <e2>b</e2>" if self.pairs else "a"], abstain=False)
+
+
+def _session(path: Path, threads: int) -> Any:
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Idle cores stay free.
+    return onnxruntime.InferenceSession(
+        str(path),
+        options,
+        ["CPUExecutionProvider"],
+        disabled_optimizers=["SkipLayerNormFusion"],  # On a CPU it is slower than its two parts.
+    )
+
+
+def _batches(lengths: np.ndarray) -> Iterator[list[int]]:
+    """Groups rows of about one length, the longest first."""
+    batch: list[int] = []
+    longest = 0
+    padding = 0
+    for place in np.argsort(-lengths, kind="stable").tolist():
+        padding += longest - lengths[place]
+        if batch and (padding > _MOST_PADDING or (len(batch) + 1) * longest > _TOKENS_A_BATCH):
+            yield batch
+            batch = []
+        if not batch:
+            longest = lengths[place]
+            padding = 0
+        batch.append(place)
+    yield batch
+
+
+def _inputs(rows: Sequence[TokenRow]) -> dict[str, np.ndarray]:
+    """Gives the fields of a `Batch` with one row in each pack. The first row is the longest."""
+    positions = np.arange(len(rows[0].tokens), dtype=np.int32)
+    tokens, slots = np.zeros((2, len(rows), len(positions)), np.int32)
+    for place, row in enumerate(rows):
+        tokens[place, : len(row.tokens)] = row.tokens
+        slots[place, len(row.tokens) :] = -1
+    type_starts = np.array([[row.type_start] for row in rows])
+    return {
+        "tokens": tokens,
+        "positions": positions[None].repeat(len(rows), axis=0),
+        "types": (positions >= type_starts).astype(np.int32),
+        "slots": slots,
+        "readout": np.array([[row.readout] for row in rows], np.int32),
+        "entities": np.array([[row.entities] for row in rows], np.int32),
+    }

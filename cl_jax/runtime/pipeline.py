@@ -1,0 +1,184 @@
+"""From records to answers: tokens, then a feature, then scores, then the decision."""
+
+import abc
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from . import explanation
+from .answers import Answer, AnswerOptions, Evidence, Neighbour
+from .decision import Decision
+from .entity_types import TypeRules
+from .errors import UserError
+from .records.parsing import wrong_kind
+from .records.record import Record
+from .tokens.templates import Template, TokenRow, TooLong
+
+EMPTY = "the text is empty"
+UNREADABLE = "the encoder can read none of the text"
+MISFIT = "no relation joins entities of these types"
+
+
+@dataclasses.dataclass(frozen=True)
+class Assessment:
+    """What the model makes of some rows. A row that was not encoded has zeros.
+
+    Attributes:
+      reasons: why a row is to have no label, or None.
+      hard_to_read: `[n]`, whether the tokenizer could not read a row well.
+      features: `[n, width]`.
+      scores, probabilities: `[n, classes]`.
+    """
+
+    reasons: list[str | None]
+    hard_to_read: np.ndarray
+    features: np.ndarray
+    scores: np.ndarray
+    probabilities: np.ndarray
+
+    def __getitem__(self, rows: slice) -> "Assessment":
+        return Assessment(*(column[rows] for column in vars(self).values()))
+
+
+class Pipeline(abc.ABC):
+    """One version of a model. A subclass supplies the two networks, in JAX or in ONNX.
+
+    Nothing changes it, so many threads can use it at once.
+
+    Attributes:
+      labels: the classes, in order of name.
+      pairs: whether it reads entity pairs.
+      most_tokens: of one row, in all its windows.
+      width: of a feature.
+      knows_out_of_scope: whether it was taught rows of no class.
+      text_columns: those that were joined into each taught text, if there were several.
+    """
+
+    labels: Sequence[str]
+    decision: Decision
+    type_rules: TypeRules
+    pairs: bool
+    template: Template
+    most_tokens: int
+    width: int
+    knows_out_of_scope: bool
+    text_columns: Sequence[str]
+
+    @property
+    def threshold(self) -> float:
+        return self.decision.threshold
+
+    @abc.abstractmethod
+    def encode(self, rows: Sequence[TokenRow]) -> np.ndarray:
+        """Gives `[n, width]` features."""
+
+    @abc.abstractmethod
+    def score(
+        self, features: np.ndarray, gaps: np.ndarray, fits: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Runs the head and `Decision.probabilities`, which describes the arguments."""
+
+    @abc.abstractmethod
+    def warm_up(self) -> None:
+        """Does now whatever would make a first answer slow."""
+
+    def nearest(self, feature: np.ndarray, label: str | None = None) -> list[Neighbour]:
+        """Lists the most alike of the taught rows, or of one class's, if their texts are kept."""
+        return []
+
+    def assess(
+        self, records: Sequence[Record], abstain: bool = True, reuse: Assessment | None = None
+    ) -> Assessment:
+        """Encodes and scores the records.
+
+        Args:
+          abstain: if false, a row that has a reason to get no label is encoded all the same.
+          reuse: these rows as a version with the same encoder assessed them, to save work.
+        """
+        tokens = self._tokens(records)
+        fits = self.type_rules.fits(self.labels, (record.types for record in records))
+        reasons: list[str | None] = [record.fault or EMPTY for record in records]
+        hard_to_read = np.zeros(len(records), bool)
+        for place, row in tokens.items():
+            hard_to_read[place] = row.legibility != "good"
+            misfit = None if fits[place].any() else MISFIT
+            reasons[place] = UNREADABLE if row.legibility == "none" else misfit
+
+        features = np.zeros((len(records), self.width), np.float32)
+        scores, probabilities = np.zeros((2, *fits.shape), np.float32)
+        if wanted := [place for place in tokens if not (abstain and reasons[place])]:
+            if reuse is not None and reuse.reasons == reasons:
+                features[wanted] = reuse.features[wanted]
+            else:
+                features[wanted] = self.encode([tokens[place] for place in wanted])
+            gaps = np.array([records[place].gap() for place in wanted], np.float32)
+            scores[wanted], probabilities[wanted] = self.score(features[wanted], gaps, fits[wanted])
+        return Assessment(reasons, hard_to_read, features, scores, probabilities)
+
+    def answers(
+        self, records: Sequence[Record], options: AnswerOptions, assessed: Assessment | None = None
+    ) -> list[Answer]:
+        assessed = assessed or self.assess(records, options.abstain)
+        decided = self.decision.answers(
+            self.labels, assessed.scores, assessed.probabilities, options
+        )
+        answers = []
+        for place, (record, answer) in enumerate(zip(records, decided, strict=True)):
+            reason = assessed.reasons[place]
+            if reason and (options.abstain or not record.text):
+                answer = _without_label(reason, options)
+            elif options.explain:
+                answer["nearest"] = self.nearest(assessed.features[place])
+                answer["evidence"] = self._evidence(record, assessed[place : place + 1])
+            answers.append(answer if record.id is None else Answer({"id": record.id, **answer}))
+        return answers
+
+    def with_faults_marked(self, records: Sequence[Record]) -> list[Record]:
+        """Turns each row that `assess` would refuse into an empty one with a `fault`."""
+
+        def checked(record: Record) -> Record:
+            try:
+                if record.entities or self.pairs:
+                    self._tokens([record])
+            except (TooLong, _WrongKind) as error:
+                fault = str(error).removesuffix(".")
+                return dataclasses.replace(record, text="", entities=None, fault=fault)
+            return record
+
+        return [checked(record) for record in records]
+
+    def _tokens(self, records: Sequence[Record]) -> dict[int, TokenRow]:
+        """Gives the tokens of each record that has a text, by its place."""
+        present = {place: record for place, record in enumerate(records) if record.text}
+        for record in present.values():
+            if cause := wrong_kind(record, self.pairs):
+                raise _WrongKind(f"{record.origin}: {cause}.")
+        rows = self.template.rows(list(present.values()), self.most_tokens)
+        return dict(zip(present, rows, strict=True))
+
+    def _evidence(self, record: Record, assessed: Assessment) -> Evidence:
+        best = int(assessed.scores[0].argmax())
+        label = self.labels[best]
+
+        def fall_without(variants: Sequence[Record]) -> np.ndarray:
+            return assessed.scores[0, best] - self.assess(variants, abstain=False).scores[:, best]
+
+        return Evidence(
+            label=label,
+            rows=self.nearest(assessed.features[0], label),
+            passages=explanation.deciding_passages(record, fall_without),
+        )
+
+
+class _WrongKind(UserError):
+    """A plain text was given to a model of entity pairs, or the other way round."""
+
+
+def _without_label(reason: str, options: AnswerOptions) -> Answer:
+    answer = Answer(label=None, score=0.0, reason=reason)
+    if options.top_k:
+        answer["top"] = []
+    if options.explain:
+        answer["nearest"] = []
+    return answer

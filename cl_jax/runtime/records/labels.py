@@ -1,0 +1,96 @@
+"""From a label cell, as exports write it, to the name of a class. Faults raise ValueError."""
+
+import ast
+import json
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+from .. import limits
+from ..errors import quote
+from .cells import as_text, whole_characters
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# A list or tuple of texts, as Python or NumPy prints it.
+_PRINTED_LIST = re.compile(rf"[\[(]\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)+[\])]")
+_PRINTED_OBJECT = re.compile(r"""[\[\s]*\{\s*['"].*[}\]]|\[\s*\[\s*['"].*]""", re.DOTALL)
+_SPREADSHEET_ERROR = re.compile(
+    r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|SPILL!|CALC!|ERROR!)|Err:5\d\d"
+)
+# The keys under which an object holds nothing but a label.
+_LABEL_KEYS = "choices", "value", "name", "label"
+
+
+class NoLabel(ValueError):
+    """The row says that nobody has labelled it."""
+
+
+def class_name(value: Any) -> str:
+    """Checks a name that is meant just as it is written. It keeps any spaces around it."""
+    name = unicodedata.normalize("NFC", whole_characters(as_text("label", value)))
+    if len(name) > limits.LABEL_CHARACTERS:
+        raise ValueError(f"the label is longer than {limits.LABEL_CHARACTERS} characters")
+    return name
+
+
+def one_label(cell: Any) -> str:
+    """Gives the label of a row that must have exactly one."""
+    labels = all_labels(cell)
+    if not labels:
+        raise NoLabel("the label is missing")
+    if len(labels) > 1:
+        raise ValueError(
+            f"the row has several labels, {quote(labels)}. This is multi-label data, and a row "
+            "can have only one"
+        )
+    return labels[0]
+
+
+def all_labels(cell: Any) -> list[str]:
+    """Opens a cell's lists and objects, whether they are real ones or written out as text."""
+    if isinstance(cell, str):
+        cell = _parsed(cell) if cell.lstrip()[:1] in "[({#E" else cell
+    elif hasattr(cell, "tolist"):
+        cell = cell.tolist()
+    if isinstance(cell, list | tuple):
+        return list(dict.fromkeys(label for item in cell for label in all_labels(item)))
+    if isinstance(cell, Mapping):
+        return _in_object(cell)
+    return [class_name(cell)]
+
+
+def _parsed(cell: str) -> Any:
+    text = cell.strip()
+    if _SPREADSHEET_ERROR.fullmatch(text):
+        raise ValueError(f"the label is the spreadsheet error {text}")
+    if text[:1] in "[{":
+        try:
+            return json.loads(text, parse_int=str, parse_float=str)
+        except (ValueError, RecursionError):
+            pass
+    if _PRINTED_LIST.fullmatch(text):
+        try:
+            return [ast.literal_eval(item) for item in re.findall(_QUOTED, text)]
+        except SyntaxError as error:
+            raise ValueError(f"the label {quote(text)} is a list that cannot be read") from error
+    if _PRINTED_OBJECT.fullmatch(text):
+        raise _not_a_name(text)
+    return cell
+
+
+def _in_object(cell: Mapping[str, Any]) -> list[str]:
+    paths = cell.get("taxonomy")
+    if isinstance(paths, list) and all(isinstance(path, list) for path in paths):
+        return [class_name(" > ".join(map(str, path))) for path in paths]
+    keys = [key for key in _LABEL_KEYS if key in cell]
+    if len(keys) != 1 or "start" in cell:
+        raise _not_a_name(dict(cell))
+    return all_labels(cell[keys[0]])
+
+
+def _not_a_name(value: object) -> ValueError:
+    return ValueError(
+        f"the label is a JSON object, {quote(value)}, not a class's name. Export the labelling "
+        "tool's own JSON, or choose another --label-column"
+    )

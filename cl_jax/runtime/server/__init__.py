@@ -1,0 +1,1 @@
+"""The HTTP server, for a model and for an export alike. `running.run` starts it."""

@@ -1,0 +1,1 @@
+"""From a record to the tokens that an encoder reads."""

@@ -1,0 +1,149 @@
+"""What one version of a model holds, as named parts. `formats` says how they are stored."""
+
+import collections
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from cl_jax.data.recipe import Recipe
+from cl_jax.runtime.decision import Decision
+from cl_jax.runtime.entity_types import TypeRules
+from cl_jax.runtime.records.entities import Span
+from cl_jax.runtime.records.record import EntityTypes, Record
+from cl_jax.storage.classes import ClassTable
+from cl_jax.storage.sample import Sample
+
+Kind = Literal["text", "relation"]
+# A head scores by the rules of the revision that it was saved in. See `Shortcuts.at_revision`.
+REVISION = 2
+# Scores are for traffic in which this share of rows belongs to no taught class.
+DEFAULT_OUT_OF_SCOPE_SHARE = 0.2
+_UNRELATED_PAIRS_SHARE = 0.8
+
+
+@dataclasses.dataclass(frozen=True)
+class EncoderRecord:
+    """Where the encoder came from, the hashes that any copy of it must have, and how it reads."""
+
+    name: str
+    revision: str | None
+    sha256: dict[str, str]
+    recipe: Recipe = Recipe()
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """How the model reads and learns.
+
+    Attributes:
+      method: the method's name and every one of its settings.
+      keeps_rows: whether the taught texts are stored.
+      text_columns: those that were joined into each text, if there were several.
+      updates: how many times the model has learnt, which seeds the next time.
+    """
+
+    kind: Kind
+    encoder: EncoderRecord
+    method: dict[str, Any]
+    keeps_rows: bool = False
+    text_columns: tuple[str, ...] = ()
+    updates: int = 0
+    revision: int = REVISION
+
+    @property
+    def pairs(self) -> bool:
+        return self.kind == "relation"
+
+
+class KeptText(NamedTuple):
+    text: str
+    entities: tuple[Span, Span] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class TaughtRows:
+    """The rows of the classes. A row is known by its `Record.digest`.
+
+    Attributes:
+      labelled: the digest and the class id of every row that counts.
+      sample: None until something is taught.
+      shared_features: of each text that has several labels. A merge needs it to count it once.
+      texts: of these and of out-of-scope rows, if the settings say to keep them.
+    """
+
+    labelled: set[tuple[bytes, int]] = dataclasses.field(default_factory=set)
+    sample: Sample | None = None
+    shared_features: dict[bytes, np.ndarray] = dataclasses.field(default_factory=dict)
+    texts: dict[bytes, KeptText] = dataclasses.field(default_factory=dict)
+
+
+class OutOfScopeRow(NamedTuple):
+    """A row of no class.
+
+    Attributes:
+      scope: the ids of the classes that it is known not to be.
+      general: whether it also counts against later classes, unless it resembles them.
+    """
+
+    scope: frozenset[int]
+    general: bool
+    types: EntityTypes
+
+
+@dataclasses.dataclass(frozen=True)
+class OutOfScope:
+    """The rows of no class, which the commands call `none`.
+
+    Attributes:
+      labels: those that stand for no class.
+      share: of traffic that is expected to be out of scope, if the user has said.
+    """
+
+    labels: tuple[str, ...] = ()
+    share: float | None = None
+    rows: dict[bytes, OutOfScopeRow] = dataclasses.field(default_factory=dict)
+    sample: Sample | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Version:
+    """One version. It can be read without its encoder or its method's code.
+
+    Attributes:
+      state: the head and any trained weights, as arrays under the keys of `training.stored`.
+    """
+
+    settings: Settings
+    classes: ClassTable = ClassTable()
+    state: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    decision: Decision = Decision()
+    type_rules: TypeRules = dataclasses.field(default_factory=TypeRules)
+    taught: TaughtRows = dataclasses.field(default_factory=TaughtRows)
+    out_of_scope: OutOfScope = dataclasses.field(default_factory=OutOfScope)
+
+    @property
+    def out_of_scope_share(self) -> float:
+        """Whoever teaches pairs without a relation will ask about pairs that mostly have none."""
+        if self.out_of_scope.share:
+            return self.out_of_scope.share
+        has_unrelated_pairs = self.settings.pairs and self.out_of_scope.rows
+        return _UNRELATED_PAIRS_SHARE if has_unrelated_pairs else DEFAULT_OUT_OF_SCOPE_SHARE
+
+    def digests(self) -> set[bytes]:
+        """Lists all that is taught, as a class or as out of scope."""
+        return {digest for digest, _ in self.taught.labelled} | self.out_of_scope.rows.keys()
+
+    def records(self, texts: Mapping[bytes, KeptText] | None = None) -> list[Record]:
+        """Gives the classes' rows whose texts are kept, or else given, under their labels now."""
+        texts = self.taught.texts if texts is None else texts
+        return [
+            Record(*texts[digest], self.classes.by_id[label].name, None, "a taught row")
+            for digest, label in sorted(self.taught.labelled)
+            if digest in texts
+        ]
+
+    def row_counts(self) -> dict[str, int]:
+        counts = collections.Counter(label for _, label in self.taught.labelled)
+        return {name: counts[label] for name, label in self.classes.ids().items()}
