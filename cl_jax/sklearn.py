@@ -1,7 +1,7 @@
 """The learner as a scikit-learn estimator, in memory."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from scipy import special
 from cl_jax.data import readers
 from cl_jax.learner import memory
 from cl_jax.runtime.errors import UserError, needs_extra
+from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.records.labels import class_name
 
 with needs_extra("sklearn"):
@@ -25,8 +26,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
     """`X` is texts, or whatever rows `Learner.predict` takes. It never abstains.
 
     The arguments are those of `Learner` and `Learner.learn`. A pickle names the encoder, and does
-    not hold its pretrained weights.
+    not hold its pretrained weights. With `several_labels`, `y` is a table of 0 and 1 or a list of
+    labels for each row, and `predict` gives such a table in the order of `classes_`.
     """
+
+    email = False  # These two stand in for what older pickles lack.
+    several_labels = False
 
     def __init__(
         self,
@@ -35,8 +40,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
         *,
         settings: Mapping[str, Any] | None = None,
         prefix: str | None = None,
+        email: bool = False,
+        several_labels: bool = False,
     ) -> None:
-        self.encoder, self.method, self.settings, self.prefix = encoder, method, settings, prefix
+        self.encoder = encoder
+        self.method = method
+        self.settings = settings
+        self.prefix = prefix
+        self.email = email
+        self.several_labels = several_labels
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
         """Forgets all that it knew, and learns these rows."""
@@ -50,16 +62,22 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        if self.several_labels:
+            return (self.predict_proba(X).round(DIGITS) >= self.model_.threshold).astype(int)
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """`[rows, classes]` in the order of `classes_`, given that each row is of one of them."""
+        """`[rows, classes]` in the order of `classes_`. For one label a row, each row sums to 1."""
         validation.check_is_fitted(self)
-        labels, logits = self.model_.logits(_records(X))
-        columns, found = _names(self.classes_), np.zeros((len(logits), len(self.classes_)))
-        places = {name: column for column, name in enumerate(columns)}
-        found[:, [places[label] for label in labels]] = special.softmax(logits, axis=1)
+        if self.several_labels:
+            labels, probabilities = self.model_.probabilities(_records(X))
+        else:
+            labels, logits = self.model_.logits(_records(X))
+            probabilities = special.softmax(logits, axis=1)
+        places = {name: column for column, name in enumerate(_names(self.classes_))}
+        found = np.zeros((len(probabilities), len(self.classes_)))
+        found[:, [places[label] for label in labels]] = probabilities
         return found
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -73,13 +91,21 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _learn(self, X: Any, y: ArrayLike, fresh: bool) -> Self:
-        targets, records = column_or_1d(y, warn=True), _records(X)
-        multiclass.check_classification_targets(targets)
-        validation.check_consistent_length(records, targets)
+        records = _records(X)
+        labels: Sequence[str | tuple[str, ...]]
+        if self.several_labels:
+            targets, labels = _label_lists(y)
+        else:
+            targets = column_or_1d(y, warn=True)
+            multiclass.check_classification_targets(targets)
+            labels = _names(targets)
+        validation.check_consistent_length(records, labels)
         classes = multiclass.unique_labels(targets, *([] if fresh else [self.classes_]))
+        if self.several_labels:  # A table's columns keep their order.
+            classes = np.array(list(dict.fromkeys([*([] if fresh else self.classes_), *targets])))
         if len(set(_names(classes))) < len(classes):
             raise UserError("Two labels differ only in the spaces around them, or in encoding.")
-        rows = memory.labelled(records, _names(targets))
+        rows = memory.labelled(records, labels)
         if fresh:
             encoder = None if self.encoder is None else os.fspath(self.encoder)
             model = memory.Model.blank(
@@ -88,6 +114,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 prefix=self.prefix,
                 method=self.method,
                 method_settings=self.settings or {},
+                email=self.email,
+                several_labels=self.several_labels,
             )
         else:
             model = self.model_
@@ -102,6 +130,20 @@ def _records(X: Any) -> list[readers.Record]:
     if len(getattr(X, "columns", ())) == 1:  # A table's one column is the text, whatever its name.
         X = np.asarray(X)
     return list(readers.read(X, readers.ReadOptions(), labelled=False))
+
+
+def _label_lists(y: Any) -> tuple[np.ndarray, list[tuple[str, ...]]]:
+    """Gives the classes, and each row's labels."""
+    y = y.toarray() if hasattr(y, "toarray") else y
+    if getattr(y, "ndim", 1) == 2:
+        classes = np.array(list(getattr(y, "columns", range(y.shape[1]))))
+        rows = [classes[row] for row in np.asarray(y, bool)]
+    else:
+        if any(isinstance(row, str) for row in y):
+            raise ValueError("With several_labels, each row of y must be a list of labels.")
+        rows = [np.array(list(row)) for row in y]
+        classes = np.array(sorted({label for row in y for label in row}))
+    return classes, [tuple(_names(row)) for row in rows]
 
 
 def _names(labels: np.ndarray) -> list[str]:

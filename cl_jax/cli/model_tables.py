@@ -71,9 +71,11 @@ def reading(read: Figures) -> str:
 def info(model: Figures) -> str:
     encoder = model["encoder"]
     revision = f" at {encoder['revision'][:10]}" if encoder["revision"] else ""
+    texts = "e-mails" if model["email"] else "texts"
+    texts += ", with several labels each" if model["several_labels"] else ""
     facts = [
         ("Version", model["version"]),
-        ("Reads", "entity pairs" if model["kind"] == "relation" else "texts"),
+        ("Reads", "entity pairs" if model["kind"] == "relation" else texts),
         ("Method", model["method"]["name"]),
         ("Keeps its texts", "yes" if model["keeps_rows"] else "no"),
         ("Encoder", encoder["name"] + revision),
@@ -114,6 +116,8 @@ def evaluation(figures: Figures) -> str:
         ]
         for label, line in figures["classes"].items()
     ]
+    if "micro_f1" in figures:
+        return _evaluation_of_several(figures)
     summary = f"Accuracy {figures['accuracy']:.2f}: {figures['correct']} of {figures['rows']} rows."
     if figures["abstained"] and "f1" not in figures:
         summary += f" It abstained on {figures['abstained']}, which count as wrong."
@@ -127,6 +131,24 @@ def evaluation(figures: Figures) -> str:
         summary += f"\n{plural(untaught, 'row')} of classes that it was not taught count as wrong."
     headers = "class", "rows", "right", "abstained", "accuracy", "precision", "mistaken for"
     return _join(_table(rows, *headers), _not_checked(figures), summary)
+
+
+def _evaluation_of_several(figures: Figures) -> str:
+    rows = [
+        [
+            label if line["taught"] else f"{label} (not taught)",
+            *(line[key] for key in ("rows", "correct", "accuracy", "precision", "f1")),
+        ]
+        for label, line in figures["classes"].items()
+    ]
+    summary = (
+        f"Micro F1 {figures['micro_f1']:.2f}, macro F1 {figures['macro_f1']:.2f}.\n"
+        f"Precision {_share(figures, 'precision')}: the share of given labels that are right.\n"
+        f"Recall {figures['recall']:.2f}: the share of the rows' labels that were given.\n"
+        f"{figures['correct']} of {figures['rows']} rows have exactly their labels."
+    )
+    table = _table(rows, "label", "rows", "found", "recall", "precision", "F1")
+    return _join(table, _not_checked(figures), summary)
 
 
 def difference(figures: Figures) -> str:
@@ -150,6 +172,8 @@ def difference(figures: Figures) -> str:
     names = {"coverage": "coverage", "precision": "precision"}
     if "f1_after" in figures:
         names |= {"recall": "recall", "f1": "F1"}
+    if "micro_f1_after" in figures:
+        names |= {"f1": "micro F1", "macro_f1": "macro F1"}
     renames = [f"{before} as {after}" for before, after in figures["renamed"].items()]
     moves = [
         f"{name} {figures[f'{key}_before']:.2f} to {figures[f'{key}_after']:.2f}"

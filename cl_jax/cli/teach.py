@@ -17,6 +17,10 @@ def _add_new_model_flags(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="a new model stores its texts, for audit, rows, migrate and --explain",
     )
+    parser.add_argument("--email", action="store_true", help="a new model's texts are e-mails")
+    parser.add_argument(
+        "--several-labels", action="store_true", help="a new model's rows have any number of labels"
+    )
     _add_prefix(parser)
 
 
@@ -50,7 +54,7 @@ def _learn(arguments: argparse.Namespace) -> None:
     texts = common.pairs(arguments.set, "--set takes KEY=VALUE")
     options = common.read_options(arguments)
     options |= common.named(arguments, "keep_rows", "prefix", "none", "none_share")
-    options |= common.named(arguments, "replace", "dry_run")
+    options |= common.named(arguments, "email", "several_labels", "replace", "dry_run")
     settings = {key: literal(text) for key, text in texts.items()}
     outcome = learner.learn(arguments.file, settings=settings, **options)
     print(model_tables.reading(outcome["read"]))
@@ -78,6 +82,7 @@ def _add_describe(commands: common.Commands) -> None:
 def _describe(arguments: argparse.Namespace) -> None:
     options = common.read_options(arguments) | common.named(arguments, "unlabelled", "closed")
     options |= common.named(arguments, "relations", "keep_rows", "prefix", "dry_run")
+    options |= common.named(arguments, "email", "several_labels")
     _show(arguments, common.learner(arguments).describe(arguments.file, **options))
 
 

@@ -54,7 +54,7 @@ class ModelFolder:
         """Call it inside `writing`."""
         process.stop_if_interrupted()
         arrays = formats.to_arrays(version)
-        return self.store.add(arrays, change, len(version.classes), len(version.taught.labelled))
+        return self.store.add(arrays, change, len(version.classes), version.row_count())
 
     def pipeline(self, number: int | None = None) -> "ModelPipeline":
         """By default it is of the version that is current in the folder at this moment."""

@@ -7,6 +7,7 @@ from cl_jax.learner.folder import ModelFolder, outcome
 from cl_jax.learner.inputs import NOT_KEPT, class_name
 from cl_jax.learner.results import ClassInfo, Info, KeptRow, Outcome, VersionInfo
 from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.records.labels import joined
 from cl_jax.runtime.records.record import Record
 from cl_jax.storage import formats
 from cl_jax.storage.index import Entry
@@ -51,9 +52,11 @@ def info(folder: ModelFolder, number: int | None) -> Info:
         "keeps_rows": version.settings.keeps_rows,
         "text_columns": header["text_columns"],
         "closed": version.classes.closed,
+        "email": version.settings.email,
+        "several_labels": version.settings.several_labels,
         "none": {
             "labels": header["none_labels"],
-            "rows": len(version.out_of_scope.rows),
+            "rows": 0 if version.settings.several_labels else len(version.out_of_scope.rows),
             "share": version.out_of_scope_share,
         },
         "joins": {
@@ -95,12 +98,16 @@ def rows(
         if name not in version.classes and name not in version.out_of_scope.labels:
             raise UserError(f"The model has no class {name!r}. {version.classes.hint(name)}")
         is_class = name in version.classes
-        found = [row for row in found if row["label"] == name or not (is_class or row["in_scope"])]
+        found = [
+            row
+            for row in found
+            if name in row.get("labels", [row["label"]]) or not (is_class or row["in_scope"])
+        ]
     if output is not None:
         layout = writing.Layout(choices={"label": label_choices(version)})
         with writing.table(output, ["text", "label"], layout=layout) as add:
             for row in found:
-                add([], [row["text"], row["label"]])
+                add([], [row["text"], joined(row["labels"]) if "labels" in row else row["label"]])
     return found
 
 
@@ -110,6 +117,13 @@ def label_choices(version: Version) -> list[str]:
 
 
 def _kept_rows(version: Version) -> Iterator[KeptRow]:
+    if version.settings.several_labels:
+        for digest, labels in version.labels_by_row().items():
+            text = version.taught.texts[digest].text
+            yield KeptRow(
+                text=text, label=min(labels, default=None), in_scope=bool(labels), labels=labels
+            )
+        return
     for record in sorted(version.records(), key=lambda record: (record.label, record.text)):
         yield KeptRow(text=record.marked(), label=record.label, in_scope=True)
     none_label = next(iter(version.out_of_scope.labels), None)

@@ -10,6 +10,7 @@ from typing import Any
 
 from cl_jax.data import readers
 from cl_jax.data.readers import Reading, ReadOptions, Record, Source
+from cl_jax.runtime import mail
 from cl_jax.runtime.errors import UserError, warn
 from cl_jax.runtime.records import labels
 from cl_jax.storage.version import Version
@@ -18,6 +19,8 @@ Options = Mapping[str, Any]
 NOT_KEPT = "This model stores none: teach a new one with --keep-rows"
 # So large a share of rows must be hard to read before it matters.
 HARD_TO_READ_SHARE = 0.2
+_MAIL_SHARE = 0.2
+_TRIED_FOR_MAIL = 200
 
 
 def labelled(
@@ -25,7 +28,7 @@ def labelled(
 ) -> Iterator[Record]:
     """Reads rows that must have labels, for a model at this `version`, if there is one."""
     known: Collection[str] = version.classes.by_name if version else ()
-    records = readers.read(data, _read_options(options, version), True, reading, known_labels=known)
+    records = readers.read(data, read_options(options, version), True, reading, known_labels=known)
     is_empty = True
     for record in records:
         is_empty = False
@@ -39,7 +42,7 @@ def unlabelled(
 ) -> Iterator[Record]:
     pairs = pairs_of_documents and version.settings.pairs
     is_empty = True
-    for record in readers.read(data, _read_options(options, version), False, pairs=pairs):
+    for record in readers.read(data, read_options(options, version), False, pairs=pairs):
         is_empty = False
         yield record
     if is_empty and isinstance(data, str | os.PathLike):
@@ -54,9 +57,17 @@ def taught_texts(data: Source, options: Options, version: Version) -> Iterator[R
     return unlabelled(data, options, version, pairs_of_documents=True)
 
 
-def _read_options(options: Options, version: Version | None) -> ReadOptions:
-    taught_columns = version.settings.text_columns if version else ()
-    return dataclasses.replace(ReadOptions.of(options), taught_columns=taught_columns)
+def read_options(options: Options, version: Version | None) -> ReadOptions:
+    given = ReadOptions.of(options)
+    if version is None:
+        return given
+    several_labels = version.settings.several_labels
+    return dataclasses.replace(
+        given,
+        taught_columns=version.settings.text_columns,
+        several_labels=several_labels,
+        whole_labels=frozenset(version.classes.names() if several_labels else ()),
+    )
 
 
 def is_pipe(data: Source) -> bool:
@@ -82,6 +93,19 @@ def class_name(name: object) -> str:
         return labels.class_name(name).strip()
     except ValueError as error:
         raise UserError(f"{str(error).capitalize()}.") from error
+
+
+def warn_if_mail(records: Sequence[Record]) -> bool:
+    """Warns if many of the texts look like e-mails, and says whether it did."""
+    tried = records[:_TRIED_FOR_MAIL]
+    found = [row for row in tried if not row.entities and mail.looks_like_mail(row.text)]
+    if not found or len(found) < _MAIL_SHARE * len(tried):
+        return False
+    warn(
+        f"{found[0].origin}: the texts look like e-mails. This model reads them whole, with any "
+        "signature and quoted reply. A new model that is taught with --email leaves those out."
+    )
+    return True
 
 
 def warn_if_hard_to_read(records: Sequence[Record], is_hard: Sequence[bool]) -> bool:

@@ -70,6 +70,8 @@ class Learner:
         settings: Mapping[str, Any] | None = None,
         keep_rows: bool = False,
         prefix: str | None = None,
+        email: bool = False,
+        several_labels: bool = False,
         none: str | Sequence[str] | None = None,
         none_share: float | None = None,
         replace: bool = False,
@@ -79,11 +81,14 @@ class Learner:
         """Adds new classes, or more rows to old ones.
 
         `method`, its `settings`, the `prefix` of every text and `keep_rows`, which stores the
-        taught texts, are fixed when the model is created. Like every change, this returns the
+        taught texts, are fixed when the model is created, as are `email` and `several_labels`.
+        Like every change, this returns the
         current `version`, whether it `changed`, and its counts of `classes` and `rows`. It also
         says how `data` was `read`.
 
         Args:
+          email: whether each text is an e-mail, of which only the passage that matters is read.
+          several_labels: whether a row has any number of labels. Answers then have `labels`.
           none: a label, or several, that marks out-of-scope rows. The model remembers it.
           none_share: the share of rows to be predicted that are out of scope, between 0 and 1.
           replace: whether a taught text takes its label here in place of its old one.
@@ -92,7 +97,12 @@ class Learner:
 
         none_labels = none if isinstance(none, list | tuple | set) else [none]
         choices = commands.FixedChoices(
-            method=method, settings=settings or {}, keep_rows=keep_rows, prefix=prefix
+            method=method,
+            settings=settings or {},
+            keep_rows=keep_rows,
+            prefix=prefix,
+            email=email,
+            several_labels=several_labels,
         )
         return commands.learn(
             self._folder,
@@ -114,6 +124,8 @@ class Learner:
         relations: bool = False,
         keep_rows: bool = False,
         prefix: str | None = None,
+        email: bool = False,
+        several_labels: bool = False,
         dry_run: bool = False,
         **options: Any,
     ) -> Outcome:
@@ -126,10 +138,18 @@ class Learner:
         """
         from cl_jax.learner.teaching import commands
 
+        choices = commands.FixedChoices(
+            method=None,
+            settings={},
+            keep_rows=keep_rows,
+            prefix=prefix,
+            email=email,
+            several_labels=several_labels,
+        )
         return commands.describe(
             self._folder,
             data,
-            commands.FixedChoices(method=None, settings={}, keep_rows=keep_rows, prefix=prefix),
+            choices,
             relations=relations,
             unlabelled=unlabelled,
             closed=closed,

@@ -29,13 +29,18 @@ from cl_jax.storage.version import Settings, Version
 _encoders: list[LoadedEncoder] = []
 
 
-def labelled(records: Sequence[Record], labels: Sequence[str]) -> list[Record]:
+def labelled(records: Sequence[Record], labels: Sequence[str | tuple[str, ...]]) -> list[Record]:
     if not records:
         raise UserError("There are no rows.")
     for record in records:
         if not record.text:
             raise UserError(f"{record.origin}: the text is empty.")
-    return [dataclasses.replace(r, label=label) for r, label in zip(records, labels, strict=True)]
+    return [
+        dataclasses.replace(record, label=given)
+        if isinstance(given, str)
+        else dataclasses.replace(record, labels=given)
+        for record, given in zip(records, labels, strict=True)
+    ]
 
 
 class Model:
@@ -53,9 +58,17 @@ class Model:
         prefix: str | None,
         method: str,
         method_settings: Mapping[str, Any],
+        email: bool,
+        several_labels: bool,
     ) -> Self:
         settings = new_model.settings_for(
-            rows, encoder=encoder, prefix=prefix, method=method, method_settings=method_settings
+            rows,
+            encoder=encoder,
+            prefix=prefix,
+            method=method,
+            method_settings=method_settings,
+            email=email,
+            several_labels=several_labels,
         )
         return cls(Version(settings))
 
@@ -63,7 +76,7 @@ class Model:
         encoder = _encoder(self._version.settings)
         with encoder.lock:
             draft = Draft(self._version, encoder)
-            if not draft.learn(rows):
+            if not draft.learn(rows) and draft.out_of_scope.rows == self._version.out_of_scope.rows:
                 return self
             arrays = formats.to_arrays(draft.finished())
         return Model(formats.from_arrays({key: np.array(array) for key, array in arrays.items()}))
@@ -76,6 +89,18 @@ class Model:
         scores = [pipeline.assess(part, abstain=False).scores for part in parts]
         sharpness = pipeline.decision.calibration.sharpness
         return pipeline.labels, sharpness * np.concatenate([np.zeros((0, classes)), *scores])
+
+    def probabilities(self, records: Sequence[Record]) -> tuple[Sequence[str], np.ndarray]:
+        """Gives the labels, and each one's own probability for each row."""
+        pipeline = self._pipeline
+        classes = len(pipeline.labels)
+        parts = chunks(records, rows_at_once(classes))
+        found = [pipeline.assess(part, abstain=False).probabilities for part in parts]
+        return pipeline.labels, np.concatenate([np.zeros((0, classes)), *found])
+
+    @property
+    def threshold(self) -> float:
+        return self._version.decision.threshold
 
     def save(self, path: Path) -> None:
         folder = ModelFolder(path, None, None)

@@ -11,6 +11,7 @@ from cl_jax.learner.folder import ModelFolder
 from cl_jax.runtime.answers import Answer, AnswerOptions, Scored
 from cl_jax.runtime.chunks import chunks, rows_at_once
 from cl_jax.runtime.errors import plural, warn
+from cl_jax.runtime.records.labels import joined
 from cl_jax.storage.version import Version
 
 if TYPE_CHECKING:
@@ -70,6 +71,7 @@ def answers(
     first, *others = pipelines
     most_classes = max(len(pipeline.labels) for pipeline in pipelines)
     has_warned = False
+    has_named_mail = pipelines[-1].email
     faults: collections.Counter[bool] = collections.Counter()
     for chunk in chunks(records, rows_at_once(most_classes), live=live):
         if keep_going:
@@ -81,6 +83,7 @@ def answers(
             assessed.append(other.assess(chunk, options.abstain, reuse))
         hard = assessed[-1].hard_to_read.tolist()
         has_warned = has_warned or inputs.warn_if_hard_to_read(chunk, hard)
+        has_named_mail = has_named_mail or inputs.warn_if_mail(chunk)
         by_pipeline = [
             p.answers(chunk, options, a) for p, a in zip(pipelines, assessed, strict=True)
         ]
@@ -106,7 +109,8 @@ def _written(
     version: Version,
 ) -> Iterator[Answer]:
     """Passes the answers on. After the last, `output` has the user's table with them beside it."""
-    keys = ["top"] if options.top_k else []
+    keys = ["labels"] if version.settings.several_labels else []
+    keys += ["top"] if options.top_k else []
     keys += ["nearest", "evidence"] if options.explain else []
     guesses = min(options.top_k or 0, len(version.classes))
     columns = ["prediction", "score", *keys, *guess_columns(guesses), "reason"]
@@ -117,7 +121,9 @@ def _written(
     )
     with writing.table(output, columns, data, layout) as add:
         for record, (answer,) in answered:
-            cells = [answer.get(key) for key in ("label", "score", *keys)]
+            shown: dict[str, Any] = dict(answer)
+            shown["labels"] = joined([scored["label"] for scored in answer.get("labels", ())])
+            cells = [shown.get(key) for key in ("label", "score", *keys)]
             cells += guess_cells(answer.get("top", []), guesses)
             add(record.cells(), [*cells, answer.get("reason") if record.fault else None])
             yield answer

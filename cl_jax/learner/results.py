@@ -59,6 +59,7 @@ class KeptRow(TypedDict):
     text: str
     label: str | None
     in_scope: bool
+    labels: NotRequired[list[str]]
 
 
 class Advice(TypedDict):
@@ -105,7 +106,8 @@ class Evaluation(TypedDict):
 
     `coverage` is the share of rows that get a label, and `precision` the share of those that are
     right; each has its exact 95% interval. With a none label or annotated documents it also has
-    `recall` and `f1`. With SemEval's labels it has that task's official score.
+    `recall` and `f1`. With SemEval's labels it has that task's official score. With several
+    labels a row, `precision`, `recall` and `micro_f1` count labels, and `accuracy` whole rows.
     """
 
     accuracy: float | None
@@ -124,6 +126,7 @@ class Evaluation(TypedDict):
     not_checked: list[str]
     recall: NotRequired[float]
     f1: NotRequired[float]
+    micro_f1: NotRequired[float]
     semeval_f1: NotRequired[float]
 
 
@@ -150,6 +153,8 @@ class Taker(TypedDict):
 class ClassChange(Change):
     status: str
     taken_by: list[Taker]
+    f1_before: NotRequired[float]
+    f1_after: NotRequired[float]
 
 
 class Flip(TypedDict):
@@ -180,6 +185,10 @@ class Difference(Change):
     coverage_after: float
     precision_before: float
     precision_after: float
+    micro_f1_before: NotRequired[float]
+    micro_f1_after: NotRequired[float]
+    macro_f1_before: NotRequired[float]
+    macro_f1_after: NotRequired[float]
     recall_before: NotRequired[float]
     recall_after: NotRequired[float]
     f1_before: NotRequired[float]
@@ -228,6 +237,8 @@ class Info(TypedDict):
     keeps_rows: bool
     text_columns: list[str]
     closed: bool
+    email: bool
+    several_labels: bool
     none: NoneInfo
     joins: dict[str, dict[str, list[str]]]
     rows: int

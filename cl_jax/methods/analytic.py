@@ -5,7 +5,17 @@ import dataclasses
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from cl_jax.heads.discriminant import Discriminant
-from cl_jax.method import Encoder, Method, Model, Setup, Sizes, State, Task, with_rows_added
+from cl_jax.method import (
+    Encoder,
+    Features,
+    Method,
+    Model,
+    Setup,
+    Sizes,
+    State,
+    Task,
+    with_rows_added,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,3 +37,10 @@ class Analytic(Method):
 
     def end_task(self, encoder: Encoder, state: State, task: Task) -> State:
         return with_rows_added(encoder, state, task.rows, task.names)
+
+
+class AnalyticFromWordsUp(Analytic):
+    """The same with the features that suit several labels a row."""
+
+    def view(self, model: Model) -> Model:
+        return model.with_features(Features.from_words_up(model.depth))

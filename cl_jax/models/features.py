@@ -41,7 +41,7 @@ class Features:
         """Adds a lower layer to a text's feature, and both entities to a pair's.
 
         A pair is read one layer below the top, which is too close to predicting the masked word.
-        Saved models depend on these choices, and on those of `upper_half`.
+        Saved models depend on these choices, and on those below.
         """
         if pooling == "mean":
             layers = max(depth * 2 // 3, 1), depth
@@ -51,6 +51,12 @@ class Features:
         lower = min(depth * 3 // 4, depth - 2)
         entities = Tap("head", lower, 0.5), Tap("tail", lower, 0.5)
         return cls((Tap("readout", depth - 1, 0.5**0.5), *entities))
+
+    @classmethod
+    def from_words_up(cls, depth: int) -> Self:
+        """Spans a text encoder's depth. One of several labels often hangs on a single word."""
+        layers = sorted({1, max(depth // 2, 1), depth})
+        return cls(tuple(Tap("mean", layer, len(layers) ** -0.5) for layer in layers))
 
     @classmethod
     def upper_half(cls, depth: int, pooling: Pooling) -> Self:

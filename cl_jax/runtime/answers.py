@@ -50,11 +50,15 @@ class Evidence(TypedDict):
 
 
 class Answer(TypedDict):
-    """One row's prediction. `label` is None if the model abstains, or for the `reason` given."""
+    """One row's prediction. `label` is None if the model abstains, or for the `reason` given.
+
+    A model of several labels a row adds all its `labels`, and has the best of them as `label`.
+    """
 
     id: NotRequired[str]
     label: str | None
     score: float
+    labels: NotRequired[list[Scored]]
     reason: NotRequired[str]
     top: NotRequired[list[Scored]]
     nearest: NotRequired[list[Neighbour]]

@@ -13,7 +13,7 @@ import tokenizers
 from . import cores
 from .answers import Answer, AnswerOptions
 from .chunks import chunks, rows_at_once
-from .decision import Decision
+from .decision import Decision, SeveralLabels
 from .entity_types import TypeRules
 from .errors import UserError
 from .pipeline import Pipeline
@@ -22,7 +22,8 @@ from .tokens.templates import Prompt, Template, TokenRow
 from .tokens.tokenizer import OffsetlessTokenizer, SpecialTokens, Tokenizer
 from .tokens.windows import mean_of_windows, windows
 
-FORMAT = 1
+# Format 2 adds `email` and `several_labels`.
+FORMAT = 2
 SETTINGS = "export.json"
 _TOKENS_A_BATCH = 256
 _MOST_PADDING = 24
@@ -64,13 +65,15 @@ class Export(Pipeline):
         if settings["format"] > FORMAT:
             raise UserError(f"{folder} has format {settings['format']}; upgrade cl_jax to open it.")
         self.labels = settings["labels"]
-        self.decision = Decision(fitted_threshold=settings["threshold"])
+        rule = SeveralLabels if settings.get("several_labels") else Decision
+        self.decision = rule(fitted_threshold=settings["threshold"])
         self.type_rules = TypeRules(settings["joins"], settings["types"])
         self.pairs = settings["kind"] == "relation"
         self.most_tokens = settings["most_tokens"]
         self.width = settings["width"]
         self.knows_out_of_scope = settings["knows_none"]
         self.text_columns = settings.get("text_columns", [])
+        self.email = settings.get("email", False)
 
         backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         kind = Tokenizer if tokenizers.__version__.startswith("0.") else OffsetlessTokenizer

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from . import explanation
-from .answers import Answer, AnswerOptions, Evidence, Neighbour
-from .decision import Decision
+from . import explanation, mail
+from .answers import Answer, AnswerOptions, Evidence, Neighbour, Passage
+from .decision import Decision, SeveralLabels
 from .entity_types import TypeRules
 from .errors import UserError
+from .limits import DIGITS
 from .records.parsing import wrong_kind
 from .records.record import Record
 from .tokens.templates import Template, TokenRow, TooLong
@@ -18,6 +19,8 @@ from .tokens.templates import Template, TokenRow, TooLong
 EMPTY = "the text is empty"
 UNREADABLE = "the encoder can read none of the text"
 MISFIT = "no relation joins entities of these types"
+# An earlier message decides only if its best score, times this, beats all of the sender's own.
+_QUOTED_WEIGHT = 0.45
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,8 +40,11 @@ class Assessment:
     scores: np.ndarray
     probabilities: np.ndarray
 
-    def __getitem__(self, rows: slice) -> "Assessment":
-        return Assessment(*(column[rows] for column in vars(self).values()))
+    def __getitem__(self, rows: list[int] | slice) -> "Assessment":
+        if isinstance(rows, slice):
+            rows = list(range(len(self.reasons))[rows])
+        arrays = self.hard_to_read, self.features, self.scores, self.probabilities
+        return Assessment([self.reasons[row] for row in rows], *(array[rows] for array in arrays))
 
 
 class Pipeline(abc.ABC):
@@ -53,6 +59,7 @@ class Pipeline(abc.ABC):
       width: of a feature.
       knows_out_of_scope: whether it was taught rows of no class.
       text_columns: those that were joined into each taught text, if there were several.
+      email: whether a text is an e-mail, of which the best passage decides.
     """
 
     labels: Sequence[str]
@@ -64,6 +71,11 @@ class Pipeline(abc.ABC):
     width: int
     knows_out_of_scope: bool
     text_columns: Sequence[str]
+    email: bool
+
+    @property
+    def several_labels(self) -> bool:
+        return isinstance(self.decision, SeveralLabels)
 
     @property
     def threshold(self) -> float:
@@ -96,6 +108,14 @@ class Pipeline(abc.ABC):
           abstain: if false, a row that has a reason to get no label is encoded all the same.
           reuse: these rows as a version with the same encoder assessed them, to save work.
         """
+        if self.email:
+            return self._assess_mail(records, abstain)[1]
+        return self.assess_whole(records, abstain, reuse)
+
+    def assess_whole(
+        self, records: Sequence[Record], abstain: bool, reuse: Assessment | None = None
+    ) -> Assessment:
+        """Does the work of `assess`, and takes no text for an e-mail."""
         tokens = self._tokens(records)
         fits = self.type_rules.fits(self.labels, (record.types for record in records))
         reasons: list[str | None] = [record.fault or EMPTY for record in records]
@@ -128,9 +148,11 @@ class Pipeline(abc.ABC):
             reason = assessed.reasons[place]
             if reason and (options.abstain or not record.text):
                 answer = _without_label(reason, options)
+                if self.several_labels:
+                    answer["labels"] = []
             elif options.explain:
                 answer["nearest"] = self.nearest(assessed.features[place])
-                answer["evidence"] = self._evidence(record, assessed[place : place + 1])
+                answer["evidence"] = self._evidence(record, assessed[[place]])
             answers.append(answer if record.id is None else Answer({"id": record.id, **answer}))
         return answers
 
@@ -157,6 +179,34 @@ class Pipeline(abc.ABC):
         rows = self.template.rows(list(present.values()), self.most_tokens)
         return dict(zip(present, rows, strict=True))
 
+    def _assess_mail(
+        self, records: Sequence[Record], abstain: bool
+    ) -> tuple[list[Record], Assessment]:
+        """Gives each e-mail's best passage, and its assessment. Each label may have its own."""
+        cut = [mail.passages(record.text) for record in records]
+        parts = [
+            dataclasses.replace(record, text=passage.text)
+            for record, passages in zip(records, cut, strict=True)
+            for passage in passages
+        ]
+        distinct = list({part.text or part.origin: part for part in parts}.values())
+        place_of = {part.text or part.origin: place for place, part in enumerate(distinct)}
+        of_distinct = self.assess_whole(distinct, abstain)
+        assessed = of_distinct[[place_of[part.text or part.origin] for part in parts]]
+
+        is_quoted = np.array([passage.quoted for passages in cut for passage in passages], bool)
+        merits = assessed.scores.max(axis=1, initial=0) * np.where(is_quoted, _QUOTED_WEIGHT, 1)
+        merits -= [reason is not None for reason in assessed.reasons]
+        ends = np.cumsum([len(passages) for passages in cut], dtype=int)
+        groups = [np.arange(end - len(found), end) for end, found in zip(ends, cut, strict=True)]
+        best = [int(group[merits[group].argmax()]) for group in groups]
+        if self.several_labels:
+            for place, group in zip(best, groups, strict=True):
+                alike = group[is_quoted[group] == is_quoted[place]]
+                assessed.scores[place] = assessed.scores[alike].max(axis=0)
+                assessed.probabilities[place] = assessed.probabilities[alike].max(axis=0)
+        return [parts[place] for place in best], assessed[best]
+
     def _evidence(self, record: Record, assessed: Assessment) -> Evidence:
         best = int(assessed.scores[0].argmax())
         label = self.labels[best]
@@ -164,11 +214,14 @@ class Pipeline(abc.ABC):
         def fall_without(variants: Sequence[Record]) -> np.ndarray:
             return assessed.scores[0, best] - self.assess(variants, abstain=False).scores[:, best]
 
-        return Evidence(
-            label=label,
-            rows=self.nearest(assessed.features[0], label),
-            passages=explanation.deciding_passages(record, fall_without),
-        )
+        if self.email:
+            ((paragraph,), _) = self._assess_mail([record], abstain=False)
+            weight = round(float(assessed.scores[0, best]), DIGITS)
+            passages = [Passage(text=paragraph.text, weight=weight)]
+        else:
+            passages = explanation.deciding_passages(record, fall_without)
+        rows = self.nearest(assessed.features[0], label)
+        return Evidence(label=label, rows=rows, passages=passages)
 
 
 class _WrongKind(UserError):

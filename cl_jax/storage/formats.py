@@ -10,6 +10,8 @@
     none.table  JSON of the out-of-scope rows                             2
     none.*      their sample, like `sample.*`                             2
     gates.*     what tells them from each class                           2
+    several.*   the weights and offsets for several labels a row          3
+    passages    JSON lines of an e-mail's digest and taught passages      3
 
 Format 3 adds the header's keys from `revision` on. A key never changes its meaning, and a later
 one needs a default here for the versions that lack it.
@@ -22,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from cl_jax.data.recipe import Recipe, Step
-from cl_jax.runtime.decision import Calibration, Decision, GateCurve, Gates, Promise
+from cl_jax.runtime.decision import Calibration, Decision, GateCurve, Gates, Promise, SeveralLabels
 from cl_jax.runtime.entity_types import TypeRules
 from cl_jax.storage.classes import ClassEntry, ClassTable
 from cl_jax.storage.sample import Sample, digest_array
@@ -58,6 +60,8 @@ def to_arrays(version: Version) -> dict[str, np.ndarray]:
     arrays |= _out_of_scope_arrays(version.out_of_scope)
     if (gates := version.decision.gates) is not None:
         arrays |= {f"gates.{key}": np.asarray(getattr(gates, key)) for key in _GATE_KEYS}
+    if isinstance(decision := version.decision, SeveralLabels):
+        arrays |= {"several.weights": decision.weights, "several.offsets": decision.offsets}
     return arrays | {f"state.{key}": array for key, array in version.state.items()}
 
 
@@ -106,6 +110,8 @@ def header_of(version: Version) -> dict[str, Any]:
         "former_names": {e.name: list(e.former_names) for e in entries if e.former_names},
         "descriptions": {entry.name: entry.description for entry in entries if entry.described},
         "closed": classes.closed,
+        "email": settings.email,
+        "several_labels": settings.several_labels,
         "promise": decision.promise and {k: getattr(decision.promise, k) for k in _PROMISE_KEYS},
     }
 
@@ -117,6 +123,8 @@ def _settings(header: Json) -> Settings:
         method=stored_method(header["method"]),
         keeps_rows=header.get("keeps_rows", False),
         text_columns=tuple(header.get("text_columns", ())),
+        email=header.get("email", False),
+        several_labels=header.get("several_labels", False),
         updates=header["updates"],
         revision=header.get("revision", 1),
     )
@@ -173,7 +181,7 @@ def _classes(header: Json) -> ClassTable:
 def _decision(header: Json, arrays: Arrays) -> Decision:
     fitted = header["calibration"]
     has_gates = "gates.active" in arrays
-    return Decision(
+    decision = Decision(
         calibration=Calibration(fitted["sharpness"], fitted["slope"], fitted["midpoint"]),
         gate_curve=GateCurve(*header.get("gate", ())),
         gates=Gates(**{key: arrays[f"gates.{key}"] for key in _GATE_KEYS}) if has_gates else None,
@@ -181,19 +189,26 @@ def _decision(header: Json, arrays: Arrays) -> Decision:
         held_out_rows=fitted["rows"],
         promise=Promise(**header["promise"]) if header.get("promise") else None,
     )
+    if "several.weights" not in arrays:
+        return decision
+    return SeveralLabels(
+        **vars(decision), weights=arrays["several.weights"], offsets=arrays["several.offsets"]
+    )
 
 
 def _taught_arrays(taught: TaughtRows) -> dict[str, np.ndarray]:
     assert taught.sample is not None
     labelled = sorted(taught.labelled)
     shared = sorted(taught.shared_features)
-    kept_lines = (_kept_line(digest, text) for digest, text in sorted(taught.texts.items()))
+    kept_lines = (_line(digest, *kept) for digest, kept in sorted(taught.texts.items()))
+    passage_lines = (_line(digest, *chosen) for digest, chosen in sorted(taught.passages.items()))
     return {
         "taught.digests": digest_array([digest for digest, _ in labelled]),
         "taught.labels": np.array([label for _, label in labelled], np.int32),
         "doubles.digests": digest_array(shared),
         "doubles.features": np.array([taught.shared_features[d] for d in shared], np.float32),
         "kept": np.frombuffer(b"".join(kept_lines), np.uint8),
+        "passages": np.frombuffer(b"".join(passage_lines), np.uint8),
         **_sample_arrays(taught.sample, "sample"),
     }
 
@@ -205,11 +220,13 @@ def _taught(arrays: Arrays) -> TaughtRows:
     for line in bytes(arrays.get("kept", b"")).splitlines():
         digest, text, spans = json.loads(line)
         texts[bytes.fromhex(digest)] = KeptText(text, spans and (tuple(spans[0]), tuple(spans[1])))
+    passages = map(json.loads, bytes(arrays.get("passages", b"")).splitlines())
     return TaughtRows(
         labelled=set(zip(digests, arrays["taught.labels"].tolist(), strict=True)),
         sample=_sample(arrays, "sample"),
         shared_features=dict(zip(shared, arrays.get("doubles.features", ()), strict=True)),
         texts=texts,
+        passages={bytes.fromhex(digest): tuple(chosen) for digest, *chosen in passages},
     )
 
 
@@ -269,7 +286,7 @@ def _json_array(value: Any) -> np.ndarray:
     return np.frombuffer(content + b" " * (-len(content) % 8), np.uint8)
 
 
-def _kept_line(digest: bytes, kept: KeptText) -> bytes:
+def _line(digest: bytes, *values: Any) -> bytes:
     """It is whole words long, for the same reason."""
-    line = json.dumps([digest.hex(), kept.text, kept.entities]).encode()
+    line = json.dumps([digest.hex(), *values]).encode()
     return line + b" " * (-(len(line) + 1) % 4) + b"\n"

@@ -41,6 +41,7 @@ class Settings:
       method: the method's name and every one of its settings.
       keeps_rows: whether the taught texts are stored.
       text_columns: those that were joined into each text, if there were several.
+      email, several_labels: whether a text is an e-mail, and a row has any number of labels.
       updates: how many times the model has learnt, which seeds the next time.
     """
 
@@ -49,6 +50,8 @@ class Settings:
     method: dict[str, Any]
     keeps_rows: bool = False
     text_columns: tuple[str, ...] = ()
+    email: bool = False
+    several_labels: bool = False
     updates: int = 0
     revision: int = REVISION
 
@@ -71,12 +74,14 @@ class TaughtRows:
       sample: None until something is taught.
       shared_features: of each text that has several labels. A merge needs it to count it once.
       texts: of these and of out-of-scope rows, if the settings say to keep them.
+      passages: of each e-mail, the checksums of those that were learnt from.
     """
 
     labelled: set[tuple[bytes, int]] = dataclasses.field(default_factory=set)
     sample: Sample | None = None
     shared_features: dict[bytes, np.ndarray] = dataclasses.field(default_factory=dict)
     texts: dict[bytes, KeptText] = dataclasses.field(default_factory=dict)
+    passages: dict[bytes, tuple[int, ...]] = dataclasses.field(default_factory=dict)
 
 
 class OutOfScopeRow(NamedTuple):
@@ -95,6 +100,8 @@ class OutOfScopeRow(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class OutOfScope:
     """The rows of no class, which the commands call `none`.
+
+    With several labels a row, every row is here too, with the labels that it lacks as its `scope`.
 
     Attributes:
       labels: those that stand for no class.
@@ -143,6 +150,15 @@ class Version:
             for digest, label in sorted(self.taught.labelled)
             if digest in texts
         ]
+
+    def labels_by_row(self) -> dict[bytes, list[str]]:
+        labels: dict[bytes, list[str]] = {digest: [] for digest in sorted(self.digests())}
+        for digest, label in self.taught.labelled:
+            labels[digest].append(self.classes.by_id[label].name)
+        return {digest: sorted(names) for digest, names in labels.items()}
+
+    def row_count(self) -> int:
+        return len(self.digests() if self.settings.several_labels else self.taught.labelled)
 
     def row_counts(self) -> dict[str, int]:
         counts = collections.Counter(label for _, label in self.taught.labelled)

@@ -9,33 +9,16 @@ import argparse
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from accuracy import Rows, read, shots
+from caching import encode_each_text_once
 
 from cl_jax import DataWarning, Learner
 from cl_jax._util import process, provenance
-from cl_jax.core.rows import Rows as Tokens
-from cl_jax.inference.engine import Engine
 
 _DRAWS, _ROUNDS = 5, 3
 _CHANGED, _LOOKED_AT = 0.05, 0.07
-
-
-def encode_each_text_once() -> None:
-    """The encoder is frozen, and a row's feature ignores its batch, so this changes no answer."""
-    encode, known = Engine.features, dict[bytes, np.ndarray]()
-
-    def features(inference: Engine, params: Any, rows: Tokens) -> np.ndarray:
-        keys = [
-            own[:length].tobytes() for own, length in zip(rows.tokens, rows.lengths, strict=True)
-        ]
-        if new := {key: row for row, key in enumerate(keys) if key not in known}:
-            known.update(zip(new, encode(inference, params, rows[list(new.values())]), strict=True))
-        return np.array([known[key] for key in keys]).reshape(len(keys), inference.model.width)
-
-    Engine.features = features  # type: ignore[assignment, method-assign]
 
 
 def audit(train: Rows, draw: int, folder: Path) -> float:

@@ -65,6 +65,8 @@ def label(task: Task, options: ReadOptions) -> tuple[Any, list[Notice]]:
         return list(verdicts.pop()), notices
     if wanted in task["data"]:
         return task["data"][wanted], [*notices, _IMPORTED_LABEL]
+    if options.several_labels and annotations(task):  # Someone found that no choice applies.
+        return [], notices
     return skipped("without an annotation"), notices
 
 

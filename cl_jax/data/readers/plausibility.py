@@ -75,7 +75,7 @@ class Check:
         is_sparse = (
             self._rows >= _FEWEST_ROWS and len(new_labels) > _MOST_CLASSES_A_ROW * self._rows
         )
-        if self._first and is_sparse:
+        if self._first and is_sparse and not self._options.several_labels:
             warn(
                 f"{self._first.origin}: {self._rows:,} rows have {len(new_labels):,} different "
                 f"labels, such as {quote(new_labels[0])}. Unless one row a class is meant, choose "

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from cl_jax.data.readers import annotated, brat, lines, objects, plausibility
+from cl_jax.data.readers import annotated, brat, label_columns, lines, objects, plausibility
 from cl_jax.data.readers.events import BadRow, Event, Format, Notice, skipped
 from cl_jax.data.readers.formats import Opener
 from cl_jax.runtime.errors import UserError, warn
@@ -71,6 +71,8 @@ def read(
     tally = _Tally()
     check = plausibility.Check(options, labelled, known_labels)
     found = _rows(source, options, labelled, pairs, reading, tally)
+    if labelled and options.several_labels:
+        found = label_columns.gathered(found, options)
     is_first = True
     for record, spelling, mended in _parsed(found, options, labelled, reading, tally):
         if mended:

@@ -33,8 +33,8 @@ class _Header:
         self._places = [(name, self.names.index(name)) for name in self.roles.values()]
         self._folded = {columns.fold(name) for name in self.names if name}
         self._text_name = self.roles["text"].casefold()
-        self._is_advice = {"score", "suggested"} <= {*self.names}
-        self._is_our_output = self._is_advice or {"score", "prediction"} <= {*self.names}
+        self._is_advice = {"score", "suggested"} <= {*self.names} and "label" in self.roles
+        self._is_our_output = "score" in self.names and {"suggested", "prediction"} & {*self.names}
         self._usual_length = 0
 
     def is_repeated_by(self, texts: Sequence[str]) -> bool:

@@ -54,7 +54,7 @@ def written(
         return [advice for _, advice in rows]
     layout = writing.Layout(
         choices={"label": history.label_choices(version)},
-        only_choices=version.classes.closed,
+        only_choices=version.classes.closed and not version.settings.several_labels,
         notes=notes,
         leading=["id", *_COLUMNS],
     )

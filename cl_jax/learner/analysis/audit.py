@@ -4,15 +4,17 @@ import collections
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
 from cl_jax.core.arrays import rank_in_class
 from cl_jax.data.readers import Record, Source
+from cl_jax.decision.several_labels import fit as fit_several_labels
 from cl_jax.heads.discriminant import Discriminant
 from cl_jax.heads.head import Head
 from cl_jax.learner import inputs
-from cl_jax.learner.analysis import advice
+from cl_jax.learner.analysis import advice, several_labels
 from cl_jax.learner.analysis.advice import Advised
 from cl_jax.learner.loading.pipeline import ModelPipeline
 from cl_jax.runtime.errors import UserError, warn
@@ -31,6 +33,9 @@ def audit(
     pipeline: ModelPipeline, version: Version, data: Source | None, options: inputs.Options
 ) -> Iterator[Advised]:
     """Yields the doubtful rows, by the widest margin first."""
+    if version.settings.several_labels:
+        yield from _audit_several(pipeline, version, data, options)
+        return
     records = _taught_records(version, data, options)
     features = pipeline.features(records)
     labels = np.array([version.classes.by_name[record.label].id for record in records])
@@ -61,6 +66,30 @@ def audit(
         yield advice.of(records[row], records[row].label, guesses[row], margins[row])
 
 
+def _audit_several(
+    pipeline: ModelPipeline, version: Version, data: Source | None, options: inputs.Options
+) -> Iterator[Advised]:
+    if data is None:
+        _require_kept_rows(version)
+        records = [
+            Record(*kept, "", None, "a taught row") for kept in version.taught.texts.values()
+        ]
+    else:
+        records = list(inputs.taught_texts(data, options, version))
+    names = cast(Discriminant, pipeline.encoder.state_of(version).head).names
+    fitted = fit_several_labels(version, np.asarray(names)[list(version.classes.ids().values())])
+    return several_labels.audit(fitted, pipeline.labels, records)
+
+
+def _require_kept_rows(version: Version) -> None:
+    if not version.settings.keeps_rows:
+        raise UserError(
+            f"audit needs the taught texts. {inputs.NOT_KEPT}, or name the taught file."
+        )
+    if not version.taught.labelled:
+        raise UserError("The model has no rows to audit yet.")
+
+
 def _exact_head(
     pipeline: ModelPipeline, version: Version, features: np.ndarray, labels: np.ndarray
 ) -> tuple[Head, np.ndarray]:
@@ -75,12 +104,7 @@ def _exact_head(
 def _taught_records(version: Version, data: Source | None, options: inputs.Options) -> list[Record]:
     """Gives the kept rows, or those of the given ones that are taught."""
     if data is None:
-        if not version.settings.keeps_rows:
-            raise UserError(
-                f"audit needs the taught texts. {inputs.NOT_KEPT}, or name the taught file."
-            )
-        if not version.taught.labelled:
-            raise UserError("The model has no rows to audit yet.")
+        _require_kept_rows(version)
         return version.records()
     given = {row.digest(): row for row in inputs.taught_texts(data, options, version) if row.text}
     records = version.records({d: KeptText(row.text, row.entities) for d, row in given.items()})

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from cl_jax.data import writing
 from cl_jax.data.readers import Record, Source
 from cl_jax.learner import history, inputs, prediction
-from cl_jax.learner.analysis import difference, evaluation, page
-from cl_jax.learner.analysis.evaluation import Label
+from cl_jax.learner.analysis import difference, evaluation, page, several_labels
+from cl_jax.learner.analysis.several_labels import given
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.learner.results import Difference, Evaluation
 from cl_jax.learner.teaching import notices
-from cl_jax.runtime.answers import Answer, AnswerOptions
+from cl_jax.runtime.answers import Answer, AnswerOptions, Scored
 from cl_jax.storage.version import Version
 
 
@@ -32,14 +32,19 @@ def evaluate(
     answered = prediction.answers([pipeline], records, options._replace(top_k=1))
     series = page.Series(number, _threshold(version, options))
 
-    def rows() -> Iterator[tuple[Record, Label]]:
+    def rows() -> Iterator[tuple[Record, Answer]]:
         for record, (answer,) in answered:
             if path:
                 series.add(record, answer)
-            yield record, answer["label"]
+            yield record, answer
 
-    result = evaluation.evaluation(rows(), set(pipeline.labels), version.out_of_scope.labels)
-    notices.look_alikes(set(pipeline.labels), result["classes"])
+    taught = set(pipeline.labels)
+    if pipeline.several_labels:
+        result = several_labels.evaluate([(r, given(answer)) for r, answer in rows()], taught)
+    else:
+        labels = ((record, answer["label"]) for record, answer in rows())
+        result = evaluation.evaluation(labels, taught, version.out_of_scope.labels)
+    notices.look_alikes(taught, result["classes"])
     if path:
         page.write(
             path, folder.store.folder.name, inputs.file_name(data), [series], version, result
@@ -71,18 +76,24 @@ def diff(
     old_series = page.Series(earlier.number, _threshold(old, options))
     new_series = page.Series(later.number, _threshold(new, options))
 
-    def rows() -> Iterator[tuple[Record, Label, Label]]:
+    def rows() -> Iterator[tuple[Record, Answer, Answer]]:
         for record, (first, second) in answered:
             first = _under_later_names(first, renamed)
             if path:
                 old_series.add(record, first)
                 new_series.add(record, second)
-            yield record, first["label"], second["label"]
+            yield record, first, second
 
     knew = {renamed.get(name, name) for name in old.classes.names()}
     knows = set(new.classes.names())
     none_labels = {*old.out_of_scope.labels, *new.out_of_scope.labels}
-    result = difference.difference(rows(), (earlier.number, later.number), knew, knows, none_labels)
+    numbers = earlier.number, later.number
+    if new.settings.several_labels:
+        sets = [(record, given(first), given(second)) for record, first, second in rows()]
+        result = several_labels.diff(sets, numbers, knew, knows)
+    else:
+        labels = ((record, first["label"], second["label"]) for record, first, second in rows())
+        result = difference.difference(labels, numbers, knew, knows, none_labels)
     result["renamed"] = dict(sorted(renamed.items()))
     notices.look_alikes(knew | knows, result["classes"])
     if path:
@@ -99,14 +110,19 @@ def _threshold(version: Version, options: AnswerOptions) -> float:
 
 def _renamed(records: Iterator[Record], names: Mapping[str, str]) -> Iterator[Record]:
     for record in records:
-        is_former = record.label in names
-        yield dataclasses.replace(record, label=names[record.label]) if is_former else record
+        labels = record.labels and tuple(names.get(label, label) for label in record.labels)
+        label = names.get(record.label, record.label)
+        yield dataclasses.replace(record, label=label, labels=labels) if names else record
 
 
 def _under_later_names(answer: Answer, names: Mapping[str, str]) -> Answer:
+    def renamed(guesses: list[Scored]) -> list[Scored]:
+        return [Scored(label=names.get(g["label"], g["label"]), score=g["score"]) for g in guesses]
+
     label = answer["label"]
     return Answer(
         label=label and names.get(label, label),
         score=answer["score"],
-        top=[{**best, "label": names.get(best["label"], best["label"])} for best in answer["top"]],
+        top=renamed(answer["top"]),
+        labels=renamed(answer.get("labels", [])),
     )

@@ -45,11 +45,11 @@ class Series:
     rows: list[_Row] = dataclasses.field(default_factory=list)
 
     def add(self, record: Record, answer: Answer) -> None:
-        """The answer must have `top`."""
+        """The answer must have `top`. Of a row with several labels, it judges the best guess."""
         best = answer["top"][0]["label"] if answer["top"] else None
         text = record.marked()
         text = text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
-        gold = record.label or NO_RELATION
+        gold = (best if best in (record.labels or ()) else record.label) or NO_RELATION
         self.rows.append(_Row(text, gold, best, answer["score"], answer["label"] is not None))
 
     def ranked(self) -> tuple[np.ndarray, np.ndarray]:

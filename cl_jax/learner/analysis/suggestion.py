@@ -15,7 +15,9 @@ from cl_jax.learner import inputs
 from cl_jax.learner.analysis import advice, topics
 from cl_jax.learner.analysis.advice import Advised
 from cl_jax.learner.loading.pipeline import ModelPipeline
+from cl_jax.runtime.answers import AnswerOptions
 from cl_jax.runtime.errors import quote, warn
+from cl_jax.runtime.records.labels import joined
 
 _ROWS_AT_ONCE = 1024
 _STRANGER_BELOW = 0.05
@@ -29,11 +31,15 @@ _ROWS_SHOWN = 3
 
 
 class _Guesses(NamedTuple):
-    """Each row's best classes and their probabilities, `[n, k]`; and that of any class, `[n]`."""
+    """Each row's best classes and their probabilities, `[n, k]`; and that of any class, `[n]`.
+
+    `closeness` is `[n]`, near 1 for a close call.
+    """
 
     columns: np.ndarray
     probabilities: np.ndarray
     in_scope: np.ndarray
+    closeness: np.ndarray
 
 
 def suggest(
@@ -63,6 +69,10 @@ def suggest(
     chosen = dict.fromkeys([*first[: count // 3], *_most_worth(guesses, points, count)])
     for row in list(chosen)[:count]:
         labels = [pipeline.labels[column] for column in guesses.columns[row]]
+        if pipeline.several_labels:
+            (answer,) = pipeline.answers([records[row]], AnswerOptions())
+            given = [scored["label"] for scored in answer["labels"]]
+            labels = [joined(given), *(label for label in labels if label not in given)]
         yield advice.of(records[row], None, labels, guesses.probabilities[row, 0])
 
 
@@ -75,7 +85,12 @@ def _guesses(pipeline: ModelPipeline, records: Sequence[Record], features: np.nd
         probabilities = pipeline.score(features[part], gaps, fits)[1].astype(np.float64)
         columns = np.argsort(-probabilities, axis=1, kind="stable")[:, : advice.GUESSES]
         best = np.take_along_axis(probabilities, columns, axis=1)
-        parts.append(_Guesses(columns, best, probabilities.sum(axis=1)))
+        if pipeline.several_labels:  # Each label that is in doubt adds to it.
+            closeness = np.tanh((probabilities * (1 - probabilities)).sum(axis=1))
+        else:
+            runner_up = best[:, 1:2].sum(axis=1)
+            closeness = runner_up / best[:, 0].clip(1e-30)
+        parts.append(_Guesses(columns, best, probabilities.sum(axis=1).clip(max=1), closeness))
     return _Guesses(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -101,9 +116,7 @@ def _name(topic: topics.Topic, records: Sequence[Record], best_labels: list[str]
 
 def _most_worth(guesses: _Guesses, points: np.ndarray, count: int) -> list[int]:
     """Strangers come last."""
-    best = guesses.probabilities[:, 0]
-    runner_up = guesses.probabilities[:, 1] if guesses.columns.shape[1] > 1 else 0 * best
-    worth = runner_up / best.clip(1e-30) * guesses.in_scope**_IN_SCOPE_POWER
+    worth = guesses.closeness * guesses.in_scope**_IN_SCOPE_POWER
     worth = worth * np.where(guesses.in_scope < _STRANGER_BELOW, 1e-6, 1) + 1e-12
     pool = np.argsort(-worth, kind="stable")[: max(_CANDIDATES_A_CHOICE * count, _ROWS_AT_ONCE)]
     candidates = points[pool]

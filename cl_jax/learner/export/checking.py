@@ -33,12 +33,12 @@ class Check(TypedDict):
 
 def compare(model: Pipeline, export: Pipeline, *, int8: bool) -> Check:
     records = _made_up(model.labels, model.pairs)
-    expected = model.assess(records, abstain=False)
-    found = export.assess(records, abstain=False)
+    expected = model.assess_whole(records, abstain=False)
+    found = export.assess_whole(records, abstain=False)
     cosine = float((unit(expected.features) * unit(found.features)).sum(axis=1).min())
     difference = float(np.abs(expected.probabilities - found.probabilities).max())
     # Given the same features, the heads must agree closely even in int8.
-    head_alone = export.assess(records, abstain=False, reuse=expected)
+    head_alone = export.assess_whole(records, abstain=False, reuse=expected)
     is_faithful = (
         np.abs(head_alone.probabilities - expected.probabilities).max() <= _LARGEST_DIFFERENCE
     )

@@ -44,6 +44,8 @@ def write(pipeline: ModelPipeline, number: int, folder: Path, *, int8: bool) -> 
         "prompt": dataclasses.asdict(pipeline.template.prompt),
         "special_tokens": tokenizer.special._asdict(),
         "text_columns": pipeline.text_columns,
+        "email": pipeline.email,
+        "several_labels": pipeline.several_labels,
     }
     (folder / runtime.SETTINGS).write_text(json.dumps(settings, indent=1) + "\n")
     (folder / "tokenizer.json").write_text(tokenizer.backend.to_str(), encoding="utf-8")

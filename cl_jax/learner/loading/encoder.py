@@ -17,6 +17,7 @@ from cl_jax.heads.scorer import Geometry
 from cl_jax.inference.devices import Devices
 from cl_jax.inference.engine import Engine, Weights
 from cl_jax.method import Method, Sizes, State
+from cl_jax.methods.analytic import AnalyticFromWordsUp
 from cl_jax.models import hub, pretrained
 from cl_jax.models.pretrained import Pretrained
 from cl_jax.runtime.errors import UserError
@@ -62,6 +63,8 @@ class LoadedEncoder:
         self._settings = settings
         recipe = settings.encoder.recipe
         self.method = configs.resolve({"method": settings.method}).build_method()
+        if settings.several_labels:
+            self.method = AnalyticFromWordsUp(**vars(self.method))
         self.has_own_scores = type(self.method).scores is not Method.scores
         prompt = dataclasses.replace(self.method.prompt(), prefix=recipe.prefix)
         self.template = Template(prompt, hub.load_tokenizer(folder, recipe.lower_case))
@@ -95,7 +98,10 @@ class LoadedEncoder:
     def serves(self, settings: Settings) -> bool:
         ours = self._settings
         same_encoder = (settings.kind, settings.encoder) == (ours.kind, ours.encoder)
-        return same_encoder and settings.method == ours.method
+        return same_encoder and (settings.method, settings.several_labels) == (
+            ours.method,
+            ours.several_labels,
+        )
 
     def weights(self, state: State) -> Weights:
         """Gives a state's whole params. All versions of a frozen encoder share theirs."""

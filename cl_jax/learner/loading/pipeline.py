@@ -14,10 +14,11 @@ from cl_jax.core.arrays import Array, PyTree
 from cl_jax.decision import familiarity
 from cl_jax.inference.scoring import Scoring, scorer_of
 from cl_jax.learner.loading.encoder import LoadedEncoder
+from cl_jax.learner.teaching import mail_passages
 from cl_jax.method import Method, Prototypes
 from cl_jax.runtime.answers import Neighbour
 from cl_jax.runtime.chunks import chunks, rows_at_once
-from cl_jax.runtime.decision import Decision, Familiarity
+from cl_jax.runtime.decision import Decision, Familiarity, SeveralLabels
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.pipeline import Pipeline
 from cl_jax.runtime.records.record import Record
@@ -29,11 +30,11 @@ _SCORED_AT_ONCE = 16
 _SCORED_AT_ONCE_ON_ACCELERATOR = 1024
 _NEIGHBOURS = 3
 
-jax.tree_util.register_dataclass(
-    Decision,
-    data_fields=["calibration", "gate_curve", "gates"],
-    meta_fields=["fitted_threshold", "held_out_rows", "promise"],
-)
+_NOT_ARRAYS = ["fitted_threshold", "held_out_rows", "promise"]
+
+for _rule in (Decision, SeveralLabels):
+    _arrays = [field.name for field in dataclasses.fields(_rule) if field.name not in _NOT_ARRAYS]
+    jax.tree_util.register_dataclass(_rule, data_fields=_arrays, meta_fields=_NOT_ARRAYS)
 
 
 class HeadArrays(NamedTuple):
@@ -82,6 +83,7 @@ class ModelPipeline(Pipeline):
         self.width = encoder.model.width
         self.knows_out_of_scope = version.decision.gates is not None
         self.text_columns = version.settings.text_columns
+        self.email = version.settings.email
         self.version = dataclasses.replace(
             version,
             state={},
@@ -117,6 +119,8 @@ class ModelPipeline(Pipeline):
 
     def features(self, records: Sequence[Record]) -> np.ndarray:
         """Gives `[n, width]` for one record or more, a chunk at a time."""
+        if self.email:
+            records = self._as_taught(records)
         parts = chunks(records, rows_at_once(1))
         return np.concatenate([self.encode(self.encoder.tokens(part)) for part in parts])
 
@@ -138,6 +142,17 @@ class ModelPipeline(Pipeline):
                 similarity=round(float(cosines[place]), DIGITS),
             )
             for place, _ in zip(wanted, range(_NEIGHBOURS), strict=False)
+        ]
+
+    def _as_taught(self, records: Sequence[Record]) -> list[Record]:
+        """Gives each e-mail the text that was learnt from it, or else its best passage."""
+        choices = self.version.taught.passages
+        untaught = [record for record in records if record.digest() not in choices]
+        parts = chunks(untaught, rows_at_once(len(self.labels)))
+        best = (record for part in parts for record in self._assess_mail(part, abstain=False)[0])
+        return [
+            mail_passages.narrowed(record, choices) if record.digest() in choices else next(best)
+            for record in records
         ]
 
     def _taught_points(self) -> tuple[list[Record], np.ndarray]:

@@ -120,10 +120,15 @@ def _with_choice(question: Question, answer: Answer) -> Json:
     """
     best, runner_up, *_ = [*(guess["score"] for guess in answer["top"]), 0.0, 0.0]
     score = round(1 - runner_up / best, DIGITS) if best >= _STRANGER_BELOW else 1.0
-    label = answer["label"]
-    if label is None or (question.options and label not in question.options):
+    labels = [answer["label"]]
+    if "labels" in answer:  # The least certain of its best guesses sets the score.
+        labels = [scored["label"] for scored in answer["labels"]]
+        certainties = (abs(2 * guess["score"] - 1) for guess in answer["top"] + answer["labels"])
+        score = round(min(certainties, default=1.0), DIGITS)
+    offered = [label for label in labels if label and label in (question.options or labels)]
+    if not offered:
         return {"result": [], "score": score}
-    result = _result(question, "choices", {"choices": [label]}) | {"score": answer["score"]}
+    result = _result(question, "choices", {"choices": offered}) | {"score": answer["score"]}
     return {"result": [result], "score": score}
 
 

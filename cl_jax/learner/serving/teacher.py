@@ -12,7 +12,8 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from cl_jax.data import readers
-from cl_jax.data.readers import ReadOptions, Record
+from cl_jax.data.readers import Record
+from cl_jax.learner import inputs
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.learner.serving.journal import Journal, Pending, Task
 from cl_jax.learner.teaching import commands
@@ -90,9 +91,9 @@ class Teacher:
         held = {record.digest() for record in wanted}
         released = {record.digest(): record for record in before if record.digest() not in held}
         restored = [
-            dataclasses.replace(record, label=version.classes.renamed.get(label, label))
+            row
             for digest, record in released.items()
-            for label in earlier[digest][: None if record.annotated else 1]
+            for row in _under_labels(record, earlier[digest], version)
         ]
         dropped = [record for digest, record in released.items() if not earlier[digest]]
         wanted_links = {(record.digest(), record.label) for record in wanted}
@@ -106,8 +107,18 @@ class Teacher:
         self.journal.settle(batch, list(released))
 
 
+def _under_labels(record: Record, labels: Sequence[str], version: Version) -> list[Record]:
+    labels = [version.classes.renamed.get(label, label) for label in labels]
+    if record.labels is not None and labels:
+        return [dataclasses.replace(record, labels=tuple(labels))]
+    kept = labels if record.annotated else labels[:1]
+    return [dataclasses.replace(record, label=label) for label in kept]
+
+
 def _records(tasks: Iterable[Task], version: Version) -> list[Record]:
-    options = ReadOptions(format="documents" if version.settings.pairs else None)
+    options = inputs.read_options(
+        {"format": "documents"} if version.settings.pairs else {}, version
+    )
     return [record for task in tasks for record in readers.read([task], options, labelled=True)]
 
 

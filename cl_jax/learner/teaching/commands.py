@@ -30,6 +30,8 @@ class FixedChoices:
     settings: Mapping[str, Any]
     keep_rows: bool
     prefix: str | None
+    email: bool
+    several_labels: bool
 
     def blank(self, folder: ModelFolder, records: Sequence[Record], kind: Kind | None) -> Version:
         method = self.method or folder.method or new_model.DEFAULT_METHOD
@@ -41,6 +43,8 @@ class FixedChoices:
             method=method,
             method_settings=self.settings,
             kind=kind,
+            email=self.email,
+            several_labels=self.several_labels,
         )
         return Version(dataclasses.replace(settings, keeps_rows=self.keep_rows))
 
@@ -53,8 +57,13 @@ class FixedChoices:
         stored = version.settings
         folder.require_method(stored.method["name"], self.method)
         new_model.require_settings(stored.method, self.settings)
-        if self.keep_rows and not stored.keeps_rows:
-            raise UserError("The model was started without --keep-rows. Start a new one.")
+        for flag, is_asked, is_stored in (
+            ("--keep-rows", self.keep_rows, stored.keeps_rows),
+            ("--email", self.email, stored.email),
+            ("--several-labels", self.several_labels, stored.several_labels),
+        ):
+            if is_asked and not is_stored:
+                raise UserError(f"The model was started without {flag}. Start a new one.")
         prefix = stored.encoder.recipe.prefix
         if self.prefix not in (None, prefix):
             raise UserError(f"The model's prefix is {prefix!r}. `cl-jax migrate` can change it.")
@@ -80,7 +89,7 @@ class _Edit:
                 "would_change": changed,
                 "action": change.summary,
                 "classes": len(classes),
-                "rows": len(self.draft.head.labelled),
+                "rows": self.draft.row_count(),
             }
         elif changed:
             version = self.draft.finished()
@@ -125,9 +134,14 @@ def learn(
     reading = Reading()
     with _writing(folder, may_create=True):
         before = choices.current(folder)
+        options = {**options, "several_labels": choices.several_labels}
         records = list(inputs.labelled(data, options, before, reading))
         before = before or choices.blank(folder, records, kind=None)
-        labels = {record.label for record in records} - {""}
+        if before.settings.several_labels and (none_labels or none_share):
+            raise UserError("With --several-labels, a row of none has an empty list: omit --none.")
+        if not before.settings.email:
+            inputs.warn_if_mail(records)
+        labels = {label for row in records for label in row.labels or [row.label]} - {""}
         with _editing(folder, before) as edit:
             draft = edit.draft
             out_of_scope = draft.out_of_scope
@@ -138,13 +152,14 @@ def learn(
             added, moved = _teach(draft, records, replace=replace)
 
             name = inputs.file_name(data)
-            summary = (
-                f"learn {name}: rows +{added}, classes {len(draft.classes) - len(before.classes):+}"
-            )
+            several_labels = before.settings.several_labels
+            new_rows = draft.row_count() - before.row_count() if several_labels else added
+            new_classes = len(draft.classes) - len(before.classes)
+            summary = f"learn {name}: rows +{new_rows}, classes {new_classes:+}"
             if moved:
                 summary += f", rows moved {moved}"
             old = before.out_of_scope
-            if out_of_scope.rows != old.rows:
+            if out_of_scope.rows != old.rows and not several_labels:
                 summary += f", none {len(out_of_scope.rows) - len(old.rows):+}"
             # Entity types alone are no change, or a file taught in format 1 would seem new again.
             same_none = (out_of_scope.labels, out_of_scope.share) == (old.labels, old.share)

@@ -3,14 +3,18 @@
 import collections
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
+from cl_jax.decision import several_labels
+from cl_jax.heads.discriminant import Discriminant
 from cl_jax.learner.loading.encoder import LoadedEncoder
 from cl_jax.learner.teaching import cross_validation, notices, unlabelled_fit
 from cl_jax.learner.teaching.head_draft import HeadDraft
 from cl_jax.learner.teaching.out_of_scope import OutOfScopeDraft
 from cl_jax.runtime import limits
+from cl_jax.runtime.decision import Decision
 from cl_jax.runtime.errors import UserError, quote, warn
 from cl_jax.runtime.records.record import Record
 from cl_jax.storage.classes import ClassEntry
@@ -55,6 +59,7 @@ class Draft:
             sample=head.sample,
             shared_features={d: x for d, x in head.shared_features.items() if label_counts[d] > 1},
             texts={digest: text for digest, text in self._texts.items() if digest in in_use},
+            passages={d: chosen for d, chosen in head.passages.items() if d in in_use},
         )
         version = Version(
             settings=dataclasses.replace(self.settings, updates=head.updates, revision=REVISION),
@@ -63,14 +68,19 @@ class Draft:
             taught=taught,
             out_of_scope=self.out_of_scope.finished(),
         )
-        decision = cross_validation.fit_decision(self._encoder, version, head.state)
+        decision: Decision
+        if self.settings.several_labels:
+            names = cast(Discriminant, head.state.head).names[list(self.classes.ids().values())]
+            decision = several_labels.fit(version, np.asarray(names)).decision
+        else:
+            decision = cross_validation.fit_decision(self._encoder, version, head.state)
         promise = self._promise and self._promise._replace(stale=True)
         decision = dataclasses.replace(decision, promise=promise)
         return dataclasses.replace(version, state=head.arrays(), decision=decision)
 
     def learn(self, records: Sequence[Record]) -> int:
         """Returns how many of the classes' rows were new."""
-        members, others = self._by_scope(records)
+        members, others = self._by_scope(_label_by_label(records))
         annotated = sorted({record.label for record in members if record.annotated})
         if not annotated and not all(record.label for record in others):
             annotated = self._relations_for_negatives(others[0])
@@ -80,7 +90,8 @@ class Draft:
         self.out_of_scope.add(others, self.classes, self._type_rules, annotated)
         new = notices.without_repeats(members, self._taught_labels(members))
         self._add(new)
-        notices.also_in_a_class(others, self._taught_labels(others))
+        if not self.settings.several_labels:
+            notices.also_in_a_class(others, self._taught_labels(others))
         for name in sorted(self.classes.by_name.keys() & self.out_of_scope.labels):
             warn(f"{name!r} was a class. Its rows now stand for none of the classes.")
             self.rename(name, name)
@@ -126,13 +137,18 @@ class Draft:
         ids = np.array([entry.id for entry in entries])
         head = self.head.state.head
         fitted = unlabelled_fit.class_centres(
-            texts=self.head.features(self._encoder.rows(records)),
+            texts=self.head.features(self._encoder.rows(self.head.as_read(records, self.classes))),
             names=self.head.features(self._encoder.names(entries)),
             means=np.asarray(head.centres())[ids],
             is_rowless=is_rowless,
         )
         self.head.state = self.head.state.with_head(head.named(fitted[is_rowless], ids[is_rowless]))
         return int(is_rowless.sum())
+
+    def row_count(self) -> int:
+        if self.settings.several_labels:
+            return len(self.head.label_counts().keys() | self.out_of_scope.rows.keys())
+        return len(self.head.labelled)
 
     def is_taught(self, records: Sequence[Record]) -> list[bool]:
         digests = self.head.label_counts().keys() | self.out_of_scope.rows.keys()
@@ -141,7 +157,7 @@ class Draft:
     def move(self, records: Sequence[Record]) -> int:
         """Gives taught rows the labels that they have here. Returns how many changed."""
         current = self._taught_labels(records)
-        wanted = self._wanted_labels(records, current)
+        wanted = self._wanted_labels(_label_by_label(records), current)
         in_order = [row for digest in sorted(wanted) for _, row in sorted(wanted[digest].items())]
         members, others = self._by_scope(in_order)
         # A document speaks only of the relations that its file annotates.
@@ -150,8 +166,10 @@ class Draft:
             dataclasses.replace(record, label=old)
             for digest, record in {row.digest(): row for row in members + others}.items()
             for old in sorted(current.get(digest, set()) - wanted[digest].keys())
-            if old in annotated or not record.annotated
+            if old in annotated or not record.annotated or self.settings.several_labels
         ]
+        if self.settings.several_labels:
+            annotated = sorted({*annotated, *(record.label for record in leaving)})
         arriving = [row for row in members if row.label not in current.get(row.digest(), ())]
         self._open_classes(arriving, [])
         self._add(arriving)
@@ -204,6 +222,8 @@ class Draft:
 
     def _relations_for_negatives(self, first: Record) -> list[str]:
         """Documents without any relation are negative examples of all that the model knows."""
+        if self.settings.several_labels:
+            return self.classes.names()
         if not self.classes:
             raise UserError(
                 f"{first.origin}: no document of this file has a relation. Teach some that do "
@@ -221,9 +241,10 @@ class Draft:
         wanted: dict[bytes, dict[str, Record]] = {}
         for record in records:
             digest = record.digest()
-            if digest not in current and not record.label:
+            is_of_document = record.annotated and record.labels is None
+            if digest not in current and not record.label and record.labels is None:
                 continue
-            if not (digest in current or digest in self.out_of_scope.rows or record.annotated):
+            if not (digest in current or digest in self.out_of_scope.rows or is_of_document):
                 raise UserError(
                     f"{record.origin}: {quote(record.text)} was never taught. `learn --replace` "
                     "takes new rows too."
@@ -305,7 +326,8 @@ class Draft:
         self.out_of_scope.yield_to(self.head.labelled)
         self._keep_texts(records)
         if wanted := self.out_of_scope.wanted_in_sample(records):
-            self.out_of_scope.extend_sample(self.head.sample_of(wanted, self._encoder.rows(wanted)))
+            rows = self._encoder.rows(self.head.as_read(wanted, self.classes))
+            self.out_of_scope.extend_sample(self.head.sample_of(wanted, rows))
 
     def _keep_texts(self, records: Iterable[Record]) -> None:
         if self.settings.keeps_rows:
@@ -333,3 +355,15 @@ class Draft:
             if digest in wanted:
                 labels[digest].add(self.classes.by_id[label].name)
         return dict(labels)
+
+
+def _label_by_label(records: Iterable[Record]) -> list[Record]:
+    """Treats a row of several labels like a document's pair, which lacks its file's others."""
+    split = []
+    for record in records:
+        if record.labels is None:
+            split.append(record)
+            continue
+        for label in (*record.labels, ""):
+            split.append(dataclasses.replace(record, label=label, annotated=True))
+    return split

@@ -12,7 +12,7 @@ import numpy as np
 from cl_jax.core.rows import Rows
 from cl_jax.learner import inputs
 from cl_jax.learner.loading.encoder import LoadedEncoder, capacities
-from cl_jax.learner.teaching import state_edits
+from cl_jax.learner.teaching import mail_passages, state_edits
 from cl_jax.method import State, Task
 from cl_jax.runtime.records.record import Record
 from cl_jax.storage.classes import ClassEntry, ClassTable
@@ -28,8 +28,10 @@ class HeadDraft:
       sampled_a_class: says how many rows of each class the sample is to keep.
 
     Attributes:
-      labelled, sample, shared_features: as in `TaughtRows`.
+      labelled, sample, shared_features, passages: as in `TaughtRows`.
     """
+
+    state: State
 
     def __init__(
         self, version: Version, encoder: LoadedEncoder, sampled_a_class: Callable[[], int]
@@ -39,6 +41,8 @@ class HeadDraft:
         self.updates = version.settings.updates
         self.labelled = set(version.taught.labelled)
         self.shared_features = dict(version.taught.shared_features)
+        self.passages = dict(version.taught.passages)
+        self._reads_mail = version.settings.email
         self._lay_out(version.state, version.classes)
         self.sample = version.taught.sample or self.sample_of([], encoder.no_rows)
 
@@ -54,6 +58,21 @@ class HeadDraft:
     def features(self, rows: Rows) -> np.ndarray:
         return self._encoder.trainer.encoder.features(self.state, rows)
 
+    def as_read(self, records: Sequence[Record], classes: ClassTable) -> Sequence[Record]:
+        """Narrows each e-mail to the passages that count, which it chooses for a new one."""
+        if not self._reads_mail:
+            return records
+        if new := [record for record in records if record.digest() not in self.passages]:
+            labels = sorted({record.label for record in new} & classes.by_name.keys())
+            rows = self._encoder.names([classes.by_name[label] for label in labels])
+            names = zip(rows.labels.tolist(), self.features(rows), strict=True)
+            self.passages |= mail_passages.choose(
+                new,
+                lambda parts: self.features(self._encoder.rows(parts)),
+                {classes.by_id[label].name: feature for label, feature in names},
+            )
+        return [mail_passages.narrowed(record, self.passages) for record in records]
+
     def sample_of(self, records: Sequence[Record], rows: Rows) -> Sample:
         return self.encoded(Sample.of(records, vars(rows)))
 
@@ -68,7 +87,7 @@ class HeadDraft:
     def add(self, records: Sequence[Record], classes: ClassTable) -> None:
         digests = [record.digest() for record in records]
         labels = [classes.by_name[record.label].id for record in records]
-        rows = self._readable_rows(records, labels)
+        rows = self._readable_rows(self.as_read(records, classes), labels)
         self.labelled |= set(zip(digests, labels, strict=True))
         self._make_room(classes)
         task = self._task(rows, labels, classes)
@@ -92,7 +111,7 @@ class HeadDraft:
         emptied = set(labels) - {label for _, label in self.labelled}
         if emptied:
             self.forget(emptied)
-        rows = self._encoder.rows(records, labels)
+        rows = self._encoder.rows(self.as_read(records, classes), labels)
         rows = rows[~np.isin(rows.labels, list(emptied))]
         if len(rows):
             task = self._task(rows, rows.labels.tolist(), classes)
@@ -151,7 +170,7 @@ class HeadDraft:
         self._sizes = capacities(classes.ids_issued, len(self.labelled))
         if self._encoder.trainer.sizes != self._sizes:
             self._encoder.trainer.resize(self._sizes)
-        self.state: State = self._encoder.state(arrays, self._sizes)
+        self.state = self._encoder.state(arrays, self._sizes)
 
     def _task(self, rows: Rows, labels: Sequence[int], classes: ClassTable) -> Task:
         index = self.updates

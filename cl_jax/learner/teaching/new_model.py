@@ -22,13 +22,20 @@ def settings_for(
     method: str,
     method_settings: Mapping[str, Any],
     kind: Kind | None = None,
+    email: bool = False,
+    several_labels: bool = False,
 ) -> Settings:
     """Chooses the encoder and the method's settings. By default the rows decide the `kind`."""
     kind = kind or ("relation" if records[0].entities else "text")
+    if (email or several_labels) and kind == "relation":
+        raise UserError("--email and --several-labels are for plain texts, not entity pairs.")
+    if several_labels and method != DEFAULT_METHOD:
+        raise UserError(f"--several-labels needs the method {DEFAULT_METHOD}, not {method}.")
     defaults = vars(methods.find(method)).get("defaults_for_texts", {}) if kind == "text" else {}
     resolved = _resolved({**defaults, **method_settings, "name": method})
     require_settings(resolved, method_settings)
-    return Settings(kind, presets.choose(encoder, prefix, kind, records), resolved)
+    record = presets.choose(encoder, prefix, kind, records)
+    return Settings(kind, record, resolved, email=email, several_labels=several_labels)
 
 
 def require_settings(stored: dict[str, Any], asked: Mapping[str, Any]) -> None:

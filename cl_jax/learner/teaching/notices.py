@@ -29,13 +29,13 @@ def without_repeats(records: Iterable[Record], taught: Mapping[bytes, set[str]])
         if record.label in labels:
             repeats.append(record.origin)
             continue
-        if labels:
+        if labels and record.labels is None:
             conflicts.append(
                 f"{record.origin}: {quote(record.text)} has two labels, {min(labels)!r} and "
                 f"{record.label!r}. Both count; `learn --replace` moves a taught row."
             )
         new[digest][record.label] = record
-    if repeats:
+    if repeats := list(dict.fromkeys(repeats)):
         count = "1 row was" if len(repeats) == 1 else f"{len(repeats)} rows were"
         warn(f"{count} already taught or repeated. A duplicate counts once; see {repeats[0]}.")
     _warn_of_each(conflicts, "texts have two labels")
@@ -131,7 +131,8 @@ def _joined(known: Collection[str], new: Collection[str]) -> Iterator[str]:
         if len(parts) > 1 and all(_meaning(part) in meanings for part in parts):
             yield (
                 f"The label {label!r} joins the labels {' and '.join(map(repr, parts))}. It counts "
-                "as a class of its own, since a row can have only one label."
+                "as a class of its own. For several labels a row, start a model with "
+                "--several-labels."
             )
 
 

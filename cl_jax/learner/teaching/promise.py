@@ -11,13 +11,14 @@ from cl_jax.decision import precision as testing
 from cl_jax.learner import inputs, prediction
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.learner.results import Calibrated
-from cl_jax.runtime.answers import AnswerOptions
+from cl_jax.runtime.answers import AnswerOptions, Scored
 from cl_jax.runtime.decision import Promise
 from cl_jax.runtime.errors import UserError, plural, warn
 from cl_jax.storage.index import Change
 from cl_jax.storage.version import Version
 
 _LOWER_PRECISIONS = 99, 98, 95, 92, 90, 85, 80, 75, 70, 60, 50
+_LOWEST_OF_SEVERAL = 0.05
 
 
 def calibrate(
@@ -38,12 +39,12 @@ def calibrate(
                 f"precision of {precision:g}% at {confidence:g}% confidence needs at least "
                 f"{needed}, even if all are answered rightly. Label about {10 * needed:,}."
             )
-        scores, is_right = _tried(folder, records, version)
+        rows, scores, is_right = _tried(folder, records, version)
         threshold = testing.threshold(scores, is_right, precision / 100, confidence / 100)
         if threshold is None:
             raise UserError(_no_threshold(source, scores, is_right, precision, confidence))
         answered = scores >= threshold
-        coverage = round(100 * float(answered.sum()) / len(records), 2)
+        coverage = round(100 * len(set(rows[answered].tolist())) / len(records), 2)
         promise = Promise(threshold, precision, confidence, len(records), coverage)
         name = inputs.file_name(data)
         summary = f"calibrate {name}: precision {precision:g}% at the threshold {threshold:g}"
@@ -99,18 +100,26 @@ def _untaught(records: Sequence[Record], version: Version) -> list[Record]:
 
 def _tried(
     folder: ModelFolder, records: Sequence[Record], version: Version
-) -> tuple[np.ndarray, np.ndarray]:
-    """Gives the score of each row that can be answered, and whether its best label is right."""
-    answered = prediction.answers([folder.pipeline()], records, AnswerOptions(threshold=0.0))
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Gives each answerable row's place and score, and whether its best label is right.
+
+    With several labels a row, each label that could be given counts as a row.
+    """
+    lowest = _LOWEST_OF_SEVERAL if version.settings.several_labels else 0.0
+    answered = prediction.answers([folder.pipeline()], records, AnswerOptions(threshold=lowest))
+    rows = []
     scores = []
     is_right = []
-    for record, (answer,) in answered:
-        if answer["label"] is not None:
-            scores.append(answer["score"])
-            is_right.append(
-                answer["label"] == version.classes.renamed.get(record.label, record.label)
-            )
-    return np.array(scores), np.array(is_right, bool)
+    for row, (record, (answer,)) in enumerate(answered):
+        if answer["label"] is None:
+            continue
+        gold = {version.classes.renamed.get(name, name) for name in record.labels or [record.label]}
+        best = Scored(label=answer["label"], score=answer["score"])
+        for guess in answer.get("labels", [best]):
+            rows.append(row)
+            scores.append(guess["score"])
+            is_right.append(guess["label"] in gold)
+    return np.array(rows, int), np.array(scores), np.array(is_right, bool)
 
 
 def _no_threshold(

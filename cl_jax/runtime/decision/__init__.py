@@ -3,5 +3,14 @@
 from .familiarity import Familiarity
 from .gates import Gates
 from .rule import Calibration, Decision, GateCurve, Promise
+from .several_labels import SeveralLabels
 
-__all__ = ["Calibration", "Decision", "Familiarity", "GateCurve", "Gates", "Promise"]
+__all__ = [
+    "Calibration",
+    "Decision",
+    "Familiarity",
+    "GateCurve",
+    "Gates",
+    "Promise",
+    "SeveralLabels",
+]

@@ -76,7 +76,8 @@ class Decision:
     """The rule for one label a row: the best class, unless its probability is under a threshold.
 
     `probabilities` works in NumPy and in JAX, and an export holds it as part of `head.onnx`.
-    `answers` then reads only the threshold. Another kind of decision is a subclass with both.
+    `answers` then reads only the threshold. Another kind of decision is a subclass with both,
+    as `SeveralLabels` is.
 
     Attributes:
       gates: None until out-of-scope rows are taught.

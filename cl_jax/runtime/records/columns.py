@@ -79,6 +79,8 @@ class ReadOptions:
       taught_columns: those that a model's taught texts were joined from. Unless the user names a
         column, a row that has any of them is joined in the same way.
       keep_going: whether a bad row becomes a record with a `fault`, rather than an error.
+      several_labels: whether a row has any number of labels.
+      whole_labels: labels that are not to be split, though they hold a separator.
     """
 
     text_column: str | None = None
@@ -92,6 +94,8 @@ class ReadOptions:
     more_text: tuple[str, ...] = ()
     taught_columns: tuple[str, ...] = ()
     keep_going: bool = False
+    several_labels: bool = False
+    whole_labels: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "ReadOptions":
@@ -144,6 +148,8 @@ def roles(names: tuple[str, ...], options: ReadOptions, labelled: bool) -> dict[
     needed += [role for role, name in chosen.items() if name and role != "label"]
     if not labelled:
         found.pop("label", None)
+    elif options.several_labels and "label" not in found and not options.label_column:
+        needed.remove("label")  # The table may have a column for each label.
     for role in needed:
         if role not in found:
             raise MissingColumn(role, _missing(role, chosen[role], names))

@@ -4,12 +4,12 @@ import ast
 import json
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from .. import limits
 from ..errors import quote
-from .cells import as_text, whole_characters
+from .cells import as_text, is_empty, whole_characters
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # A list or tuple of texts, as Python or NumPy prints it.
@@ -20,6 +20,9 @@ _SPREADSHEET_ERROR = re.compile(
 )
 # The keys under which an object holds nothing but a label.
 _LABEL_KEYS = "choices", "value", "name", "label"
+
+# In a cell that joins labels, the first of these that it has is the separator.
+_SEPARATORS = "\n|;,#"
 
 
 class NoLabel(ValueError):
@@ -41,10 +44,35 @@ def one_label(cell: Any) -> str:
         raise NoLabel("the label is missing")
     if len(labels) > 1:
         raise ValueError(
-            f"the row has several labels, {quote(labels)}. This is multi-label data, and a row "
-            "can have only one"
+            f"the row has several labels, {quote(labels)}. This is multi-label data: teach "
+            "a new model with --several-labels"
         )
     return labels[0]
+
+
+def several(cell: Any, whole: Collection[str] = ()) -> tuple[str, ...]:
+    """Gives the labels of a list, or of a cell that joins them. One in `whole` is not split."""
+    if is_empty(cell):
+        return ()
+    if isinstance(cell, str) and _parsed(cell) is cell and cell.strip() not in whole:
+        cell = _split(cell)
+    return tuple(dict.fromkeys(label.strip() for label in all_labels(cell)))
+
+
+def joined(labels: Sequence[str]) -> str:
+    """Writes labels as one cell that `several` reads back."""
+    is_plain = labels and not any(
+        sign in label for label in labels for sign in f"{_SEPARATORS}[{{("
+    )
+    return "; ".join(labels) if is_plain else json.dumps(list(labels), ensure_ascii=False)
+
+
+def _split(cell: str) -> list[str]:
+    separator = next((sign for sign in _SEPARATORS if sign in cell), "\n")
+    parts = [part.strip() for part in cell.split(separator)]
+    if separator == "#" and not all(parts):  # It is a name such as C#.
+        return [cell]
+    return [part for part in parts if part]
 
 
 def all_labels(cell: Any) -> list[str]:

@@ -73,9 +73,15 @@ def parse(origin: str, fields: Any, options: ReadOptions, labelled: bool) -> Par
     if len(roles) > 1 + labelled:
         _require_both_entities(roles, cells)
     text, spans = entities.locate(whole_text, tokens, cells, inclusive=is_tacred)
-    spelling = _label(cells["label"], fields) if labelled else ""
+    spelling = ""
+    all_labels = None
+    if labelled and options.several_labels:
+        all_labels = _several_labels(cells, fields, options)
+        spelling = next(iter(all_labels), "")
+    elif labelled:
+        spelling = _label(cells["label"], fields)
     types = (_type(cells, "head"), _type(cells, "tail")) if spans else (None, None)
-    record = Record(text, spans, spelling.strip(), row_id, origin, fields, types)
+    record = Record(text, spans, spelling.strip(), row_id, origin, fields, types, labels=all_labels)
     mended = whole_text != given_text and whole_text.count("\ufffd") > given_text.count("\ufffd")
     return Parsed(record, spelling, mended)
 
@@ -86,6 +92,8 @@ def by_role(
     """Gives each role's column, and its cell. Nested fields are opened only if they are needed."""
     try:
         roles = columns.roles(tuple(fields), options, labelled)
+        if labelled and "label" not in roles:
+            raise MissingColumn("label", "")
     except MissingColumn:
         fields = columns.with_nested_fields(fields)
         roles = _roles_or_no_label(fields, options, labelled)
@@ -118,6 +126,18 @@ def _label(cell: Any, fields: Mapping[str, Any]) -> str:
     if is_empty(cell) and _is_from_labelling_tool(fields):
         raise labels.NoLabel("the label is empty")
     return labels.one_label(cell)
+
+
+def _several_labels(
+    cells: Mapping[str, Any], fields: Mapping[str, Any], options: ReadOptions
+) -> tuple[str, ...]:
+    if "label" not in cells and not _is_from_labelling_tool(fields):
+        raise ValueError(
+            "there is no label column, and no column of 0 and 1. Name it with --label-column"
+        )
+    if is_empty(cells.get("label")) and _is_from_labelling_tool(fields):
+        raise labels.NoLabel("the label is empty")
+    return labels.several(cells["label"], options.whole_labels)
 
 
 def _named(fields: Any, options: ReadOptions, labelled: bool) -> Mapping[str, Any]:

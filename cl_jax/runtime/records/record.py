@@ -27,6 +27,7 @@ class Record:
       annotated: whether it is a pair of an annotated document. Without a label, it then has none
         of the relations that its file annotates.
       fault: why the row could not be read, if it was to be passed on all the same.
+      labels: all its labels, where a row may have several. `label` is then the first, if any.
     """
 
     text: str
@@ -38,6 +39,7 @@ class Record:
     types: EntityTypes = (None, None)
     annotated: bool = False
     fault: str | None = None
+    labels: tuple[str, ...] | None = None
 
     def cells(self) -> list[tuple[str, Any]]:
         """Lists every column of the user's row, with its name."""

@@ -1,0 +1,148 @@
+"""Fitting the rule for several labels a row: a ridge regression for each label.
+
+A label learns only from the rows that were checked for it. Its name counts as one more row.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from cl_jax.runtime.decision import Calibration, SeveralLabels
+from cl_jax.runtime.limits import DIGITS
+from cl_jax.runtime.vectors import unit
+from cl_jax.storage.version import Version
+
+_RIDGE = 0.1
+# Names that are codes mislead. The weight that does best on held-out rows is kept.
+_NAME_WEIGHTS = 1.0, 0.1
+_USUAL_CURVE = Calibration(slope=12.0, midpoint=0.35)
+_FEWEST_OF_EACH = 5
+_THRESHOLDS = np.linspace(0.05, 0.95, 91)
+
+
+class Examples(NamedTuple):
+    """The sampled rows. Columns are the classes in order of name.
+
+    Attributes:
+      features: `[n, width]`, at length one.
+      applies: `[n, classes]`, whether a row has a label.
+      checked: `[n, classes]`, whether that is known.
+    """
+
+    digests: list[bytes]
+    features: np.ndarray
+    applies: np.ndarray
+    checked: np.ndarray
+
+
+class Fitted(NamedTuple):
+    """`held_out` is `[n, classes]`: each probability as if its row had not been taught."""
+
+    decision: SeveralLabels
+    examples: Examples
+    held_out: np.ndarray
+
+
+class _Ridge(NamedTuple):
+    weights: np.ndarray
+    offsets: np.ndarray
+    held_out_scores: np.ndarray
+
+
+def fit(version: Version, names: np.ndarray) -> Fitted:
+    """`names` has the feature of each class's name, in order of name."""
+    examples = _examples(version, names.shape[1])
+    applies = examples.applies[examples.checked]
+    ridges = [_ridge(examples, unit(names.astype(np.float64)), w) for w in _NAME_WEIGHTS]
+    can_tune = min(applies.sum(), (~applies).sum()) >= _FEWEST_OF_EACH
+    ridge = ridges[0]
+    curve = _USUAL_CURVE
+    threshold = 0.5
+    if can_tune:
+        ridge = max(ridges, key=lambda r: _f1s(r.held_out_scores[examples.checked], applies).max())
+        curve = _curve(ridge.held_out_scores[examples.checked], applies)
+    held_out = special.expit(curve.slope * (ridge.held_out_scores - curve.midpoint))
+    if can_tune:
+        f1s = _f1s(held_out[examples.checked], applies)
+        nearly_best = _THRESHOLDS[
+            f1s >= 0.99 * f1s.max()
+        ]  # Their middle is steadier than the best.
+        threshold = round(float(np.median(nearly_best)), DIGITS)
+    decision = SeveralLabels(
+        calibration=curve,
+        fitted_threshold=threshold,
+        held_out_rows=len(examples.digests) if can_tune else 0,
+        weights=ridge.weights.astype(np.float32),
+        offsets=ridge.offsets.astype(np.float32),
+    )
+    return Fitted(decision, examples, held_out)
+
+
+def _examples(version: Version, width: int) -> Examples:
+    by_digest: dict[bytes, np.ndarray] = {}
+    for sample in (version.taught.sample, version.out_of_scope.sample):
+        if sample is not None:
+            by_digest.update(zip(sample.digest_list(), sample.features, strict=True))
+    digests = sorted(by_digest)
+    places = {digest: place for place, digest in enumerate(digests)}
+    columns = version.classes.columns()
+    applies, absent = np.zeros((2, len(digests), len(version.classes)), bool)
+    for digest, label in version.taught.labelled:
+        if digest in places:
+            applies[places[digest], columns[label]] = True
+    for digest, row in version.out_of_scope.rows.items():
+        if digest in places:
+            absent[places[digest], columns[list(row.scope)]] = True
+    features = np.array([by_digest[digest] for digest in digests], np.float64).reshape(-1, width)
+    return Examples(digests, unit(features), applies, applies | absent)
+
+
+def _ridge(examples: Examples, names: np.ndarray, name_weight: float) -> _Ridge:
+    """Solves W = (XᵀX + λI)⁻¹ XᵀY on centred X and Y, once for labels with the same rows.
+
+    Left out, row i would score y - (y - ŷ) / (1 - h), with h = x (XᵀX + λI)⁻¹ xᵀ + 1/n.
+    """
+    classes, width = names.shape
+    weights = np.zeros((width, classes))
+    offsets = np.zeros(classes)
+    held_out = np.zeros(examples.applies.shape)
+    groups: dict[bytes, list[int]] = {}
+    for column, rows in enumerate(examples.checked.T):
+        groups.setdefault(rows.tobytes(), []).append(column)
+    for columns in groups.values():
+        rows = np.flatnonzero(examples.checked[:, columns[0]])
+        x = np.concatenate([examples.features[rows], names])
+        y = np.concatenate([examples.applies[rows], np.eye(classes)])[:, columns]
+        row_weights = np.repeat([1.0, name_weight], [len(rows), classes])
+        x_mean = np.average(x, axis=0, weights=row_weights)
+        y_mean = np.average(y, axis=0, weights=row_weights)
+        x = x - x_mean
+        solved = np.linalg.solve((x.T * row_weights) @ x + _RIDGE * np.eye(width), x.T)
+        weights[:, columns] = (solved * row_weights) @ (y - y_mean)
+        offsets[columns] = y_mean - x_mean @ weights[:, columns]
+
+        residuals = (y - y_mean - x @ weights[:, columns])[: len(rows)]
+        leverages = (x * solved.T).sum(axis=1)[: len(rows)] + 1 / row_weights.sum()
+        held_out[rows[:, None], columns] = y[: len(rows)] - residuals / (1 - leverages[:, None])
+    return _Ridge(weights, offsets, held_out)
+
+
+def _f1s(scores: np.ndarray, applies: np.ndarray) -> np.ndarray:
+    """Gives the micro F1 at each of the thresholds."""
+    given = np.array([(scores >= threshold).sum() for threshold in _THRESHOLDS])
+    hits = (scores[applies] >= _THRESHOLDS[:, None]).sum(axis=1)
+    return 2 * hits / (given + applies.sum())
+
+
+def _curve(scores: np.ndarray, applies: np.ndarray) -> Calibration:
+    """Fits the logistic curve by likelihood, with a weak pull toward the usual one."""
+    usual = np.array([_USUAL_CURVE.slope, _USUAL_CURVE.midpoint])
+
+    def loss(values: np.ndarray) -> float:
+        odds = values[0] * (scores - values[1])
+        pull = (((values - usual) / (usual / 2)) ** 2).sum() / 2
+        return float(np.logaddexp(0, np.where(applies, -odds, odds)).sum() + pull)
+
+    slope, midpoint = optimize.minimize(loss, usual, bounds=[(1, 100), (0, 1)]).x
+    return Calibration(slope=round(float(slope), DIGITS), midpoint=round(float(midpoint), DIGITS))

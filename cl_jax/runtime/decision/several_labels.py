@@ -1,0 +1,53 @@
+"""The rule for rows that have any number of labels."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..answers import Answer, AnswerOptions, Scored
+from ..limits import DIGITS
+from ..vectors import Array, unit
+from .familiarity import Familiarity
+from .rule import Decision
+
+
+@dataclasses.dataclass(frozen=True)
+class SeveralLabels(Decision):
+    """Each label is a question of its own, and a row gets those that pass one threshold.
+
+    Attributes:
+      weights, offsets: `[width, classes]` and `[classes]`. The scores, unit(feature) @ weights +
+        offsets, aim at 1 where a label applies and at 0 where it does not.
+      calibration: a label's log-odds are slope (score - midpoint).
+    """
+
+    weights: Array = None
+    offsets: Array = None
+
+    def probabilities(
+        self, scores: Array, familiarity: Familiarity, features: Array, gaps: Array, fits: Array
+    ) -> tuple[Array, Array]:
+        """The head's `scores` rank classes against each other, so they are not used."""
+        library = features.__array_namespace__()
+        scores = unit(features) @ self.weights + self.offsets[None]
+        odds = self.calibration.slope * (scores - self.calibration.midpoint)
+        return scores, (1 + library.tanh(odds / 2)) / 2 * fits  # The logistic function.
+
+    def answers(
+        self,
+        labels: Sequence[str],
+        scores: np.ndarray,
+        probabilities: np.ndarray,
+        options: AnswerOptions,
+    ) -> list[Answer]:
+        """Adds `labels`, the best first. Without abstaining, it has at least that one."""
+        answers = super().answers(labels, scores, probabilities, options)
+        threshold = self.threshold if options.threshold is None else options.threshold
+        shown = probabilities.astype(float).round(DIGITS)
+        for answer, row_scores, values in zip(answers, scores, shown, strict=True):
+            passes = values >= threshold
+            passes[row_scores.argmax()] |= not options.abstain
+            columns = sorted(np.flatnonzero(passes).tolist(), key=lambda c: -row_scores[c])
+            answer["labels"] = [Scored(label=labels[c], score=float(values[c])) for c in columns]
+        return answers
