@@ -1,7 +1,11 @@
 """The speed benchmark's peers compute what this code computes."""
 
+import json
+import os
 import runpy
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -25,3 +29,16 @@ def test_a_peer_loads_float16_weights_agrees_and_trains(encoder, tmp_path, name,
     before = peer.kernels[-1][0].detach().clone()
     peer.train(rows, 0)
     assert (peer.kernels[-1][0] != before).any()
+
+
+@pytest.mark.slow
+def test_the_gpu_script_gives_every_figure_on_a_cpu(encoder, relations, tmp_path):
+    data = shutil.copytree(relations, tmp_path / "data/fewrel").parent
+    script = Path(__file__).parents[1] / "experiments/speed/gpu_figures.py"
+    line = [sys.executable, script, "--bert", encoder, "--sentences", encoder, "--small"]
+    line += ["--output", tmp_path / "gpu.json", "--config.method.name=analytic"]
+    subprocess.run(line, env=os.environ | {"CL_JAX_DATA": str(data)}, check=True, timeout=900)
+    figures = json.loads((tmp_path / "gpu.json").read_text())
+    assert figures["predicting"]["same_label_as_cpu"] == 100
+    assert figures["training"]["contenders"]["tuned"]["train"]["rows_per_second"] > 0
+    assert "command_seconds" in json.dumps(figures["an_order"])

@@ -13,6 +13,7 @@ def join(
     """Starts `jax.distributed`, from the given values or else from the cluster's environment.
 
     A given coordinator listens on its own address alone, rather than on every interface.
+    `JAX_COORDINATOR_BIND_ADDRESS` names another, for an address that the host cannot bind.
     """
     import jax
 
@@ -25,7 +26,7 @@ def join(
             process_id,
             local_device_ids=None if coordinator else slurm_gpus(os.environ),
             cluster_detection_method="deactivate" if coordinator else None,
-            coordinator_bind_address=coordinator,
+            coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or coordinator,
             heartbeat_timeout_seconds=peer_timeout,
             shutdown_timeout_seconds=peer_timeout,
         )

@@ -1,6 +1,7 @@
 """Pieces that the encoders share."""
 
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -57,8 +58,11 @@ def attend(
     return mixed.swapaxes(1, 2).reshape(query.shape), weights
 
 
-def _bfloat16_on_cpu(x: jax.Array) -> bool:
-    return x.dtype == jnp.bfloat16 and jax.default_backend() == "cpu"
+def _by_target(on_cpu: Callable[..., Any], usual: Callable[..., Any], *arrays: jax.Array) -> Any:
+    """Takes the CPU's form for bfloat16 arrays, if a CPU is what the program is built for."""
+    if arrays[0].dtype != jnp.bfloat16:
+        return usual(*arrays)
+    return jax.lax.platform_dependent(*arrays, cpu=on_cpu, default=usual)
 
 
 def _on_cpu_units(x: jax.Array, y: jax.Array, axis: int = 0) -> jax.Array:
@@ -71,7 +75,7 @@ def _on_cpu_units(x: jax.Array, y: jax.Array, axis: int = 0) -> jax.Array:
 
 
 def _forward(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return _on_cpu_units(x, kernel) if _bfloat16_on_cpu(x) else x @ kernel
+    return _by_target(_on_cpu_units, jnp.matmul, x, kernel)
 
 
 _product = jax.custom_vjp(_forward)
@@ -80,12 +84,15 @@ _product = jax.custom_vjp(_forward)
 def _product_backward(
     saved: tuple[jax.Array, jax.Array], dy: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    x, kernel = saved
-    if _bfloat16_on_cpu(x):
+    def on_cpu(x: jax.Array, kernel: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
         # Flattening keeps XLA from folding the transposition back into the product.
         transposed = jax.lax.optimization_barrier(x.T.ravel()).reshape(x.T.shape)
         return _on_cpu_units(dy, kernel, 1), _on_cpu_units(transposed, dy)
-    return dy @ kernel.T, jnp.einsum("ti,to->io", x, dy)
+
+    def usual(x: jax.Array, kernel: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return dy @ kernel.T, jnp.einsum("ti,to->io", x, dy)
+
+    return _by_target(on_cpu, usual, *saved, dy)
 
 
 _product.defvjp(lambda x, kernel: (_forward(x, kernel), (x, kernel)), _product_backward)

@@ -25,6 +25,7 @@ class TestSet:
       candidates: `[n, classes]`, true where a row lists a class; None if the data lists none.
       per_class: the first rows of each class to score after a task; 0 is all.
       final_per_class: the same after the last task.
+      keeps_predictions: whether the last task's record lists each row's prediction.
     """
 
     rows: Rows
@@ -32,6 +33,7 @@ class TestSet:
     per_class: int
     final_per_class: int
     seed: int
+    keeps_predictions: bool = False
 
     def select(self, classes: Sequence[int] | np.ndarray, final: bool) -> np.ndarray:
         """Row indices, in a seeded shuffle that does not depend on their order in the file.
@@ -63,7 +65,7 @@ def evaluate(
         parts = [among & np.isin(labels, task) for task in tasks]
         return {rule: [metrics.percent(hits[p]) for p in parts] for rule, hits in correct.items()}
 
-    return {
+    record: Record = {
         "test_rows": len(labels),
         "accuracy": {rule: metrics.percent(hits) for rule, hits in correct.items()},
         "by_task": by_task(True),
@@ -75,6 +77,14 @@ def evaluate(
         },
         "confused": metrics.confused_pairs(np.where(seen, scores, -np.inf), labels, _PAIRS),
     }
+    if final and test.keeps_predictions:
+        record["predictions"] = {
+            "row": chosen.tolist(),
+            "label": labels.tolist(),
+            "prediction": np.where(seen, scores, -np.inf).argmax(axis=1).tolist(),
+            **{f"right_{rule}": hits.astype(int).tolist() for rule, hits in correct.items()},
+        }
+    return record
 
 
 def positions(

@@ -29,7 +29,13 @@ class Experiment:
     def test(self) -> TestSet:
         corpus, limits = self.corpus, self.settings.eval
         sizes = limits.per_class, limits.final_per_class
-        return TestSet(corpus.test, corpus.candidates, *sizes, self.settings.seed)
+        return TestSet(
+            corpus.test,
+            corpus.candidates,
+            *sizes,
+            self.settings.seed,
+            self.settings.eval.predictions,
+        )
 
     @functools.cached_property
     def unlabelled(self) -> Rows | None:

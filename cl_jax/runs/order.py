@@ -53,13 +53,14 @@ def run(
             earlier = stream.tasks[:index]
             before = positions(encoder, method, state, test, earlier)
             started = time.perf_counter()
-            state = loop.learn(trainer, state, stream.task(index))
+            losses: list[tuple[str, float]] = []
+            state = loop.learn(trainer, state, stream.task(index), losses)
             learnt = time.perf_counter()
             final = index == len(stream.tasks) - 1
             record = evaluate(encoder, state, test, stream.tasks[: index + 1], final)
             if before and (after := positions(encoder, method, state, test, earlier)):
                 record |= metrics.offsets(before, after)
             times = {"train_seconds": learnt - started, "seconds": time.perf_counter() - started}
-            records = [*records, record | times]
+            records = [*records, record | times | {"losses": losses}]
             bar.update()
             yield state, records

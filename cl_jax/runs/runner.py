@@ -16,7 +16,7 @@ from cl_jax.configs import Settings
 from cl_jax.inference.devices import Mode
 from cl_jax.method import Method
 from cl_jax.models import hub
-from cl_jax.runs import order, results
+from cl_jax.runs import order, results, traces
 from cl_jax.runs.corpus import Corpus
 from cl_jax.runs.experiment import Experiment, build
 from cl_jax.runs.results import Results, Run
@@ -91,9 +91,17 @@ def _progress(
         return summary | {"peak_memory_gb": provenance.peak_memory_gb()}
 
     def save(write: _Write) -> None:
+        so_far = records
+
+        def write_all() -> None:
+            traces.write(workdir, number, so_far, header["classes"])
+            write()
+
         # An accelerator learns a task again in less time than it would wait for the disk.
         if len(records) == len(stream.tasks) or not (saver.busy and trainer.model.plan.accelerated):
-            saver.save(folder, state, checkpoint.Notes(records, results.deciding(header)), write)
+            saver.save(
+                folder, state, checkpoint.Notes(records, results.deciding(header)), write_all
+            )
 
     if records:
         yield entry(), saver.after

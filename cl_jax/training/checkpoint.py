@@ -131,6 +131,8 @@ def _manager(folder: Path, writes: bool) -> Iterator[ocp.CheckpointManager]:
         enable_async_checkpointing=False,
         cleanup_tmp_directories=writes,
         multiprocessing_options=alone,
+        # A mounted bucket cannot rename a folder, so a file marks each checkpoint as whole.
+        atomicity_options=ocp.options.AtomicityOptions(ocp.options.AtomicityMode.COMMIT_FILE),
     )
     handlers = {
         # Weights hardly compress, and trying takes longer than writing them.

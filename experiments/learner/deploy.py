@@ -20,7 +20,6 @@ from typing import Any
 import huggingface_hub
 import load
 import numpy as np
-import onnxruntime
 import tokenizers
 from accuracy import read, shots
 
@@ -44,7 +43,7 @@ def bare(file: str) -> Side:
     """The usual ONNX file of the same encoder: tokenizing, the network and a mean, with no head."""
     paths = (huggingface_hub.hf_hub_download(_ONNX_PEER, own) for own in (file, "tokenizer.json"))
     session, tokenizer = (
-        onnxruntime.InferenceSession(next(paths)),
+        exports.import_onnxruntime().InferenceSession(next(paths)),
         tokenizers.Tokenizer.from_file(next(paths)),
     )
     tokenizer.enable_padding()

@@ -65,7 +65,7 @@ async def _load(
         while (started := time.perf_counter()) < end:
             body = json.dumps({"rows": [texts[row := int(rng.integers(len(texts)))]]}).encode()
             writer.write(
-                b"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s"
+                b"POST /predict HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: %d\r\n\r\n%s"
                 % (len(body), body)
             )
             head = await reader.readuntil(b"\r\n\r\n")

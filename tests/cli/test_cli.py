@@ -2,12 +2,15 @@
 
 import csv
 import json
+import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
 from cl_jax import cli
+from cl_jax.learner.teaching.draft import Draft
 from tests.helpers import TOPICS, text_rows
 
 
@@ -42,12 +45,14 @@ def test_a_week_of_work(run, encoder):
 
     run("relabel", "m", "topica", "red\x1b[31m")
     assert "\x1b" not in run("info", "m").out + run("evaluate", "m", test).out
+    assert "topica as red" in run("diff", "m", test, "--no-abstain", "--max-drop", 5).out
+    run("rollback", "m")
+    run("forget", "m", "topica")
     out, err = run("diff", "m", test, "--no-abstain", "--max-drop", 5, status=1)
     assert "test.csv, line 2:" in out and "'topica' lost 100 points" in err
     run("rollback", "m")
-    run("diff", "m", test, "--before", 2, "--max-drop", 0, "--no-abstain")
     run("forget", "m", "topicb")
-    assert run("prune", "m", "--keep", 1).out == "Deleted versions: 1, 2\n"
+    assert run("prune", "m", "--keep", 1).out == "Deleted versions: 1, 2, 3\n"
     assert json.loads(run("info", "m", "--json").out)["classes"] == {"topica": 5, "topicc": 5}
 
 
@@ -72,3 +77,20 @@ def test_predict_answers_a_pipe_row_by_row(run, encoder, plain):
     assert process.returncode == (0 if plain else 2)
     assert ("standard input, line 3: invalid JSON" in err) != plain
     assert not [own for own in err.splitlines() if "warning" in own and "unknown to" not in own]
+
+
+def test_ctrl_c_in_a_callback_still_stops_the_command(run, encoder, monkeypatch):
+    """Python drops an error that is raised in `__del__`, as it does in the collector's callbacks."""
+
+    class Interrupted:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    def finished_after_interrupt(draft):
+        Interrupted()
+        return finished(draft)
+
+    finished = Draft.finished
+    monkeypatch.setattr(Draft, "finished", finished_after_interrupt)
+    run("learn", "m", write("a.csv", text_rows(TOPICS[:2])), "--encoder", encoder, status=130)
+    assert not os.path.exists("m")

@@ -54,3 +54,9 @@ def test_it_is_never_downloaded(tmp_path):
         tacred.load(None, 5, "uniform")
     with pytest.raises(UserError, match=r"neither relation_name\.txt nor"):
         tacred.load(tmp_path, 5, "uniform")
+
+
+def test_the_published_split_refuses_a_seed(tmp_path):
+    (tmp_path / "relation_name.txt").touch()
+    with pytest.raises(UserError, match="shots are fixed"):
+        tacred.load(tmp_path, 5, "uniform", split_seed=1)

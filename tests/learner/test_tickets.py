@@ -44,7 +44,7 @@ def test_a_plain_text_is_one_passage():
 
 
 def wrapped(text, other="topicd topicd topicd"):
-    return f"wordb,\n\n{text}\n\nwordc wordd worde\nwordf wordg wordh\n\n> {other}"
+    return f"wordb,\n\n{text}\n\n-- \ntopicc topicc\n\n> {other}"
 
 
 def test_a_model_of_emails_learns_and_answers_from_the_request(new, tmp_path):

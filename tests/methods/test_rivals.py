@@ -121,6 +121,7 @@ def test_each_learns_and_keeps_old_classes(fewrel, name):
 
 
 @pytest.mark.parametrize("name", ["sckd", "erda"])
+@pytest.mark.slow
 def test_each_serves_the_learner_on_plain_texts(encoder, tmp_path, name):
     model = Learner(tmp_path / "model", encoder=encoder, method=name)
     for topics in (TOPICS[:2], TOPICS[2:4]):

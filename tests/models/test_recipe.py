@@ -16,7 +16,7 @@ from tests.helpers import FILLER, TOPICS, build, text_rows
 TEXTS = [text for text, _ in text_rows(TOPICS[:3], 2)]
 
 
-def write(folder, encoder, pooling, dense, prompt=None, **options):
+def write(folder, encoder, pooling, dense, prompt=None, truncate_dim=None, **options):
     torch.manual_seed(0)
     parts = [
         modules.Transformer(str(encoder), max_seq_length=24),
@@ -25,7 +25,7 @@ def write(folder, encoder, pooling, dense, prompt=None, **options):
     width = parts[1].get_embedding_dimension()
     parts += [modules.Dense(width, 20), modules.Normalize()] if dense else []
     prompts = {"prompts": {"query": prompt}, "default_prompt_name": "query"} if prompt else {}
-    (peer := SentenceTransformer(modules=parts, **prompts)).save(
+    (peer := SentenceTransformer(modules=parts, truncate_dim=truncate_dim, **prompts)).save(
         str(folder), create_model_card=False
     )
     return peer
@@ -37,6 +37,8 @@ def write(folder, encoder, pooling, dense, prompt=None, **options):
         ("mean", False, {"prompt": "wordt wordt "}),
         ("cls", False, {}),
         ("cls", True, {}),
+        ("cls", False, {"prompt": "wordt ", "include_prompt": False}),
+        ("mean", True, {"truncate_dim": 12}),
         (
             ("mean", "max", "mean_sqrt_len_tokens"),
             True,
@@ -52,8 +54,15 @@ def test_embeddings_match_sentence_transformers(encoder, tmp_path, pooling, dens
     np.testing.assert_allclose(
         predictor.features(of_objects(TEXTS, "")), peer.encode(TEXTS), atol=2e-5
     )
-    assert model.info()["encoder"]["length"] == predictor.reader.model.window == 24
+    assert model.info()["encoder"]["length"] == predictor.encoder.model.window == 24
     assert model.export(tmp_path / "export")["cosine"] == 1
+
+
+def test_an_older_name_of_the_settings_file_is_read(encoder, tmp_path):
+    write(tmp_path, encoder, "mean", dense=False)
+    (tmp_path / "sentence_bert_config.json").unlink()
+    (tmp_path / "sentence_distilbert_config.json").write_text('{"max_seq_length": 17}')
+    assert recipes.read(tmp_path).length == 17
 
 
 def test_a_model_keeps_the_recipe_that_it_was_taught_with(encoder, tmp_path, newsgroups):

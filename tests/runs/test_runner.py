@@ -1,3 +1,5 @@
+import csv
+import errno
 import json
 import os
 import shutil
@@ -8,6 +10,7 @@ import time
 import chex
 import filelock
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cl_jax import UserError, cli
 from cl_jax.runs import results
@@ -17,7 +20,12 @@ from tests.helpers import SPLIT, arguments, build, command, start, to_host, wait
 
 @pytest.fixture(scope="module")
 def noisy(fewrel):
-    return fewrel | {"dropout": "0.1", "method.batch_size": "2", "eval.per_class": "2"}
+    return fewrel | {
+        "dropout": "0.1",
+        "method.batch_size": "2",
+        "eval.per_class": "2",
+        "eval.predictions": "True",
+    }
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +60,38 @@ def test_results_and_report(finished, capsys):
     assert cli.main(["report", str(finished)]) == 0
     table = capsys.readouterr().out
     assert f"{all_seen:.2f}" in table and f"{candidates:.2f}" in table
+
+
+def test_losses_and_predictions_are_saved(finished):
+    (run,) = results.read(finished)["runs"]
+    events = EventAccumulator(str(finished / "tensorboard/order_0")).Reload()
+    accuracies = [event.value for event in events.Scalars("accuracy/all_seen")]
+    assert accuracies == pytest.approx(run["accuracy"]["all_seen"])
+    tags = [tag for tag in events.Tags()["scalars"] if tag.startswith("loss/")]
+    steps = sorted(event.step for tag in tags for event in events.Scalars(tag))
+    assert len(tags) == 3 and steps == list(range(1, len(steps) + 1))
+    with open(finished / "predictions_order_0.csv", newline="") as file:
+        rows = list(csv.DictReader(file))
+    right = [row["label"] == row["prediction"] for row in rows]
+    assert right == [row["right_all_seen"] == "1" for row in rows]
+    assert 100 * sum(right) / run["test_rows"] == pytest.approx(accuracies[-1], abs=0.01)
+
+
+def test_a_run_needs_no_folder_to_be_renamed(noisy, finished, tmp_path, monkeypatch):
+    """A mounted bucket cannot do that."""
+
+    def for_files_only(move):
+        def checked(source, target, **options):
+            if os.path.isdir(source):
+                raise OSError(errno.ENOTSUP, "Operation not supported")
+            return move(source, target, **options)
+
+        return checked
+
+    monkeypatch.setattr(os, "rename", for_files_only(os.rename))
+    monkeypatch.setattr(os, "replace", for_files_only(os.replace))
+    assert cli.main(arguments("fewrel.py", noisy, tmp_path)) == 0
+    assert scores(tmp_path) == scores(finished)
 
 
 def test_a_killed_and_resumed_run_equals_an_unbroken_one(noisy, finished, tmp_path):

@@ -105,6 +105,7 @@ def test_four_devices(jobs, same_as_one_device, tmp_path, name, mode):
 
 
 @pytest.mark.parametrize("name", ["agckd", "ibca"])
+@pytest.mark.slow
 def test_two_processes_of_which_the_first_prints(jobs, same_as_one_device, tmp_path, name):
     with two_hosts(jobs[name], tmp_path) as (first, second):
         assert "all_seen" in finish(first)
@@ -122,6 +123,7 @@ def test_a_checkpoint_from_four_devices_resumes_on_one(jobs, same_as_one_device,
     same_as_one_device("agckd", tmp_path, whole=False)
 
 
+@pytest.mark.slow
 def test_a_killed_process_ends_its_peer_and_a_restart_finishes(jobs, same_as_one_device, tmp_path):
     with two_hosts(jobs["agckd"], tmp_path) as (first, second):
         wait_for_checkpoint(first, tmp_path)
@@ -134,6 +136,7 @@ def test_a_killed_process_ends_its_peer_and_a_restart_finishes(jobs, same_as_one
     same_as_one_device("agckd", tmp_path, whole=False)
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_run_on_several_hosts(jobs, tmp_path):
     with two_hosts(jobs["agckd"], tmp_path) as processes:
         wait_for_checkpoint(processes[0], tmp_path)
@@ -144,6 +147,7 @@ def test_sigterm_ends_a_run_on_several_hosts(jobs, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["jit", "pmap"])
+@pytest.mark.slow
 def test_an_objective_spans_devices_under_the_accelerators_plan(
     jobs, same_as_one_device, tmp_path, mode, monkeypatch
 ):

@@ -38,3 +38,12 @@ def test_joining_passes_that_share_to_jax(monkeypatch):
         monkeypatch.setenv(name, value)
     hosts.join(None, None, None, 100)
     assert asked["local_device_ids"] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("asked", [None, "127.0.0.2:1"])
+def test_the_coordinator_binds_its_own_address_unless_told_another(monkeypatch, asked):
+    seen = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: seen.update(options))
+    monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", asked or "")
+    hosts.join("127.0.0.1:1", 2, 0, 10)
+    assert seen["coordinator_bind_address"] == (asked or "127.0.0.1:1")

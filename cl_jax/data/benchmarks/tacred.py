@@ -28,6 +28,11 @@ def load(directory: str | None, shots: int, protocol: str, split_seed: int = 0) 
             "--config.data.dir, or put it in $CL_JAX_DATA/tacred. See docs/data.md."
         )
     if (folder / "relation_name.txt").exists():
+        if split_seed:
+            raise UserError(
+                f"{folder} holds the published split, whose shots are fixed. Leave data.split_seed "
+                "at 0, or name a folder with the LDC's JSON."
+            )
         return Tacred(folder, shots).benchmark(shots, protocol)
     for place in (folder, folder / "json", folder / "data/json"):
         if (place / "train.json").exists():
