@@ -54,6 +54,8 @@ def interruptible() -> Iterator[None]:
     JAX has such a callback in the garbage collector, which runs much of the time during imports.
     """
 
+    pending: list[threading.Timer] = []
+
     def interrupt(*_: object) -> None:
         _interrupted.set()
         raise KeyboardInterrupt
@@ -63,6 +65,7 @@ def interruptible() -> Iterator[None]:
             again = threading.Timer(0.01, _thread.interrupt_main)
             again.daemon = True
             again.start()
+            pending.append(again)
         else:
             usual_hook(dropped)
 
@@ -79,6 +82,8 @@ def interruptible() -> Iterator[None]:
         stop_if_interrupted()  # An import that was interrupted may raise anything.
         raise
     finally:
+        for timer in pending:
+            timer.cancel()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         sys.unraisablehook = usual_hook
         _interrupted.clear()

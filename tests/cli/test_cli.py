@@ -80,7 +80,7 @@ def test_predict_answers_a_pipe_row_by_row(run, encoder, plain):
 
 
 def test_ctrl_c_in_a_callback_still_stops_the_command(run, encoder, monkeypatch):
-    """Python drops an error that is raised in `__del__`, as it does in the collector's callbacks."""
+    """Python drops an error that is raised in `__del__`, as in the collector's callbacks."""
 
     class Interrupted:
         def __del__(self):

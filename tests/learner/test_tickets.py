@@ -11,6 +11,7 @@ from cl_jax import DataWarning, Learner, UserError, cli
 from cl_jax.data import readers
 from cl_jax.decision import several_labels
 from cl_jax.runtime import export, mail
+from cl_jax.runtime.records import parsing
 from cl_jax.runtime.vectors import unit
 from cl_jax.sklearn import Classifier
 from tests.data.test_readers import saved, table
@@ -47,6 +48,10 @@ def wrapped(text, other="topicd topicd topicd"):
     return f"wordb,\n\n{text}\n\n-- \ntopicc topicc\n\n> {other}"
 
 
+def raw_scores(model, rows):
+    return model._folder.pipeline().assess(parsing.of_objects(rows, "row")).scores
+
+
 def test_a_model_of_emails_learns_and_answers_from_the_request(new, tmp_path):
     rows, test = text_rows(TOPICS[:4]), text_rows(TOPICS[:3], seed=3)
     mails = [(wrapped(text), label) for text, label in rows]
@@ -54,7 +59,7 @@ def test_a_model_of_emails_learns_and_answers_from_the_request(new, tmp_path):
     model.learn(mails, email=True, keep_rows=True)
     bare.learn(rows)
     asked = [wrapped(text) for text, _ in test]
-    assert_close(model.predict(asked), bare.predict([text for text, _ in test]), 1e-3)
+    np.testing.assert_allclose(raw_scores(model, asked), raw_scores(bare, test), atol=1e-3)
     assert model.predict([f"> {test[0][0]}"], abstain=False)[0]["label"] == "topica"
     evidence = model.predict(asked[:1], explain=True)[0]["evidence"]
     assert evidence["passages"][0]["text"] == test[0][0]
@@ -69,8 +74,8 @@ def test_a_model_of_emails_learns_and_answers_from_the_request(new, tmp_path):
     Learner(tmp_path / "mails").forget(rows=[mails[0][0]])
     bare.forget(rows=[rows[0][0]])
     model.export(tmp_path / "export")
-    expected = bare.predict([text for text, _ in test])
-    assert_close(export.load(tmp_path / "export").predict(asked), expected, 1e-3)
+    np.testing.assert_allclose(raw_scores(model, asked), raw_scores(bare, test), atol=1e-3)
+    assert_close(export.load(tmp_path / "export").predict(asked), model.predict(asked), 1e-3)
 
 
 @pytest.mark.parametrize(
