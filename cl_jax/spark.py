@@ -1,26 +1,27 @@
 """An export as a Spark column function, for more rows than one machine can answer."""
 
 import hashlib
+import json
 import os
 import shutil
 import tempfile
 import weakref
+import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cl_jax.runtime import export
 from cl_jax.runtime.answers import AnswerOptions
 from cl_jax.runtime.errors import UserError, needs_extra
 
-with needs_extra("spark"):
-    import pandas as pd
-    from pyspark.sql import SparkSession, functions
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
 
 __all__ = ["predict_udf"]
 
 _ANSWER = "label string, score double, reason string"
-_TOP = "top array<struct<label: string, score: double>>"
+_GUESSES = "array<struct<label: string, score: double>>"
 
 
 def predict_udf(
@@ -30,18 +31,26 @@ def predict_udf(
     abstain: bool = True,
     threshold: float | None = None,
 ) -> Callable[..., Any]:
-    """Gives a function from a column to a struct of `label`, `score`, `reason` and any `top`.
+    """Gives a function from a column to a struct of `label`, `score`, `reason` and any lists.
 
     The column holds texts, or structs with the fields of a row. A null or bad row gets a `reason`.
     The active session ships the export to its executors, which need pandas, pyarrow and the
     export's `requirements.txt`, but neither cl_jax nor JAX. Each task uses its own cores only.
     """
+    with needs_extra("spark"):
+        import pandas as pd
+        from pyspark.sql import SparkSession, functions
+
     AnswerOptions(top_k, abstain, threshold).checked()
     session = SparkSession.getActiveSession()
     if session is None:
         raise UserError("Start a SparkSession before predict_udf.")
-    name = _shipped(Path(os.path.expanduser(folder)), session)
-    fields = ["label", "score", "reason", *(["top"] if top_k else [])]
+    path = Path(os.path.expanduser(folder))
+    name = _shipped(path, session)
+    lists = ["top"] if top_k else []
+    if json.loads((path / export.SETTINGS).read_bytes()).get("several_labels"):
+        lists.append("labels")
+    fields = ["label", "score", "reason", *lists]
 
     # Spark pickles this function by value, so it must use nothing of cl_jax's.
     def predict(batches: Iterator[pd.Series]) -> Iterator[pd.DataFrame]:
@@ -66,10 +75,12 @@ def predict_udf(
             )
             yield pd.DataFrame({field: [a.get(field) for a in answers] for field in fields})
 
-    return functions.pandas_udf(predict, f"{_ANSWER}, {_TOP}" if top_k else _ANSWER)
+    return functions.pandas_udf(
+        predict, ", ".join([_ANSWER, *(f"{key} {_GUESSES}" for key in lists)])
+    )
 
 
-def _shipped(folder: Path, session: SparkSession) -> str:
+def _shipped(folder: Path, session: "SparkSession") -> str:
     """Adds the export to the session as an archive, under a name that its content decides."""
     from cl_jax.learner.export import code
 
@@ -85,7 +96,7 @@ def _shipped(folder: Path, session: SparkSession) -> str:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     name = f"cl_jax_export_{digest.hexdigest()[:16]}"
     context = session.sparkContext
-    if not any(name in archive for archive in context.listArchives):
+    if not any(name in listed for listed in context.listArchives):
         scratch = Path(tempfile.mkdtemp(prefix="cl_jax_spark_"))
         weakref.finalize(context, shutil.rmtree, scratch, ignore_errors=True)
         copy = scratch / "export"
@@ -93,6 +104,9 @@ def _shipped(folder: Path, session: SparkSession) -> str:
         for path in files:
             shutil.copy(path, copy)
         code.write(copy)  # Today's runtime, since an older export's own cannot pass on bad rows.
-        context.addArchive(f"{shutil.make_archive(str(scratch / name), 'tar', copy)}#{name}")
+        with zipfile.ZipFile(scratch / f"{name}.zip", "w") as archive:
+            for path in copy.rglob("*"):
+                archive.write(path, path.relative_to(copy))
+        context.addArchive(f"{archive.filename}#{name}")
         shutil.rmtree(copy)
     return name

@@ -1,23 +1,29 @@
+import collections
+import csv
 import dataclasses
 import importlib
 import itertools
 import json
+import os
 import re
 import runpy
+import shlex
 import shutil
+import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from cl_jax import Learner, UserError, cli, configs, methods
 from cl_jax.learner.loading.presets import DEFAULT_ENCODERS
 from cl_jax.models import architectures
 from cl_jax.runs import results
 from cl_jax.runs.report import comparison
-from tests.helpers import TOPICS, arguments, text_rows
+from tests.helpers import TOPICS, arguments, text_rows, write_encoder
 from tests.test_released import MODULES
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -76,17 +82,79 @@ def test_the_new_architecture_learns(encoder, tmp_path, monkeypatch, method):
         Learner(tmp_path / "other", encoder=tmp_path).learn(text_rows(TOPICS[:2]))
 
 
-def test_the_weekly_routine_runs(encoder, tmp_path, monkeypatch):
-    shutil.copytree(DOCS.parent / "examples", tmp_path / "examples")
+@pytest.fixture
+def clone(encoder, tmp_path, monkeypatch):
+    """A folder with the sample files, in which the default encoders are tiny ones.
+
+    The one for texts knows their words, and takes those of one class for alike.
+    """
+    examples = shutil.copytree(DOCS.parent / "examples", tmp_path / "examples")
+    labels_of = collections.defaultdict(set)
+    for path in ("tickets_week1.csv", "tickets_week2.csv", "tickets_test.csv", "checked.csv"):
+        for text, label in csv.reader((examples / path).read_text().splitlines()):
+            for word in re.findall(r"\w+", text.lower()):
+                labels_of[word].add(label)
+    folder = write_encoder(tmp_path / "encoder", sorted(labels_of), layers=3)
+    weights = load_file(folder / "model.safetensors")
+    (embeddings,) = (array for name, array in weights.items() if "word_embeddings" in name)
+    vocabulary = (folder / "vocab.txt").read_text().splitlines()
+    for word, labels in labels_of.items():
+        seeds = (zlib.crc32(label.encode()) for label in labels)
+        directions = [np.random.default_rng(seed).normal(size=32) for seed in seeds]
+        embeddings[vocabulary.index(word)] += np.mean(directions, axis=0) * embeddings.std()
+    save_file(weights, folder / "model.safetensors")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(DEFAULT_ENCODERS, "text", str(encoder))
-    lines = re.findall(r"^cl-jax (.*)", (DOCS / "weekly.md").read_text("utf-8"), re.MULTILINE)
-    for line in lines:
-        if line == "learn tickets to_label.csv":  # As a person would, take the suggestions.
+    monkeypatch.setitem(DEFAULT_ENCODERS, "text", str(folder))
+    monkeypatch.setitem(DEFAULT_ENCODERS, "relation", str(encoder))
+
+
+def commands(page):
+    """Each line's arguments, without a comment."""
+    lines = re.findall(r"^cl-jax (.*)", (DOCS / page).read_text("utf-8"), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def test_the_weekly_routine_runs(clone):
+    for words in commands("weekly.md"):
+        if words == [
+            "learn",
+            "tickets",
+            "to_label.csv",
+        ]:  # Take the suggestions, as a person might.
             table = Path("to_label.csv")
             table.write_bytes(re.sub(rb",,(\w+),", rb",\1,\1,", table.read_bytes()))
-        assert cli.main(line.split()) == 0 or "--max-drop" in line
+        assert cli.main(words) == 0, words
     assert Learner("tickets").info()["rows"] == 20 and Path("answered.xlsx").exists()
+
+
+def test_a_list_of_categories_becomes_a_calibrated_model(clone):
+    for words in commands("new-model.md"):
+        assert cli.main(words) == 0, words
+    assert Learner("helpdesk").info()["promise"]["precision"] == 80
+    assert Path("report.html").exists()
+
+
+def test_the_readmes_commands_run(clone):
+    """The slow test below also has those that need a shell, a port or the real tagger."""
+    listed = [words for words in commands("../README.md") if words[0] not in ("serve", "extract")]
+    assert [cli.main(words) for words in listed] == [0] * 5
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_print_what_it_shows(tmp_path, monkeypatch):
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    shutil.copytree(DOCS.parent / "examples", tmp_path / "examples")
+    readme = (DOCS.parent / "README.md").read_text("utf-8")
+    lines = re.findall(r"^(?:cl-jax|echo|curl) .*", readme, re.MULTILINE)
+    script = "\n".join(["set -e", "trap 'kill %1' EXIT", *lines])
+    script = script.replace("curl ", "curl --retry 7 --retry-connrefused --noproxy localhost ")
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    printed = subprocess.check_output(
+        ["bash", "-c", script], cwd=tmp_path, env=os.environ | {"PATH": path}, timeout=600
+    )
+    scores = [float(score) for score in re.findall(rb'"score": ?([\d.]+)', printed)]
+    shown = [float(score) for score in re.findall(r"(0\.\d{4})(?:}| \|)", readme)]
+    assert scores == pytest.approx(shown, abs=1e-3)
 
 
 def test_the_reference_has_every_public_name():

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import cl_jax.learner
-from cl_jax import Learner, cli, configs, methods
+from cl_jax import Learner, cli, configs, methods, spark
+from cl_jax.learner.serving.journal import Journal
 from cl_jax.runs import results
 from cl_jax.runtime import export as runtime
 from tests.helpers import arguments, assert_close
@@ -24,7 +25,6 @@ MODULES = (
     "cl_jax.method",
     "cl_jax.models.ibca",
     "cl_jax.sklearn",
-    "cl_jax.spark",
     "cl_jax.steps",
     "cl_jax.transforms",
 )
@@ -48,6 +48,7 @@ def signature(name, function):
 
 def python_names():
     yield "cl_jax.configs.default_config"
+    yield from signature("cl_jax.spark.predict_udf", spark.predict_udf)
     for name in set(cl_jax.learner.__all__) - {"Learner"}:
         yield from result_keys(getattr(cl_jax.learner, name), f"cl_jax.learner.{name}")
     for module in map(importlib.import_module, MODULES):
@@ -98,7 +99,16 @@ def test_the_public_names_are_the_listed_ones():
 
 
 @pytest.mark.parametrize(
-    "name", ["text", "relation", "agckd", "agckd_plus", "format_2/text", "format_2/agckd_plus"]
+    "name",
+    [
+        "text",
+        "relation",
+        "agckd",
+        "agckd_plus",
+        "format_2/text",
+        "format_2/agckd_plus",
+        "format_3/email",
+    ],
 )
 def test_a_saved_model_answers_as_it_did_and_again_after_an_update_is_undone(name, tmp_path):
     folder = SAVED / name
@@ -124,6 +134,19 @@ def test_a_saved_model_with_rows_of_none_and_its_export_answer_as_they_did():
     model = Learner(SAVED / "format_2/none", encoder=SAVED / "encoder")
     for own in (model, runtime.load(SAVED / "export_1")):
         assert_close(own.predict(expected["rows"]), expected["answers"], 1e-3)
+
+
+def test_a_saved_model_of_several_labels_and_its_export_answer_as_they_did():
+    expected = json.loads((SAVED / "format_3/answers.json").read_text())["several_labels"]
+    model = Learner(SAVED / "format_3/several_labels", encoder=SAVED / "encoder")
+    for pipeline in (model, runtime.load(SAVED / "export_2")):
+        assert_close(pipeline.predict(expected["rows"]), expected["answers"], 1e-3)
+
+
+def test_a_saved_journal_still_has_its_annotation(tmp_path):
+    journal = Journal(shutil.copy(SAVED / "format_3/label_studio.sqlite", tmp_path / "a.sqlite"))
+    (pending,) = journal.pending()
+    assert pending.wanted["data"] == {"text": "worda"}
 
 
 @pytest.mark.parametrize("run", ["run", "format_2/run"])

@@ -5,7 +5,7 @@ import json
 import sys
 from typing import Any
 
-from cl_jax.cli import common, model_tables
+from cl_jax.cli import common, extract, model_tables
 from cl_jax.runtime.errors import UserError
 
 
@@ -23,6 +23,8 @@ def add_commands(commands: common.Commands) -> None:
     for parser in (evaluate, diff):
         parser.add_argument("--json", action="store_true", help="print one JSON object")
         parser.add_argument("--html", metavar="REPORT", help="also write one page with plots")
+    evaluate.add_argument("--raw", action="store_true", help="find the documents' entities too")
+    extract.add_finding(evaluate)
     predict.add_argument("--top-k", type=int, metavar="K", help="also list the K best labels")
     predict.add_argument("--explain", action="store_true", help="also give the evidence")
     predict.add_argument(
@@ -53,7 +55,8 @@ def _predict(arguments: argparse.Namespace) -> None:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    options = _options(arguments) | common.named(arguments, "version", "html")
+    options = _options(arguments) | common.named(arguments, "version", "html", "raw")
+    options |= extract.finding(arguments)
     figures = common.learner(arguments).evaluate(arguments.file, **options)
     print(json.dumps(figures) if arguments.json else model_tables.evaluation(figures))
 

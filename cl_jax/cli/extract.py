@@ -16,7 +16,9 @@ def add_commands(commands: common.Commands) -> None:
     )
     parser.add_argument("--threshold", type=float, help="leave out triples below this score")
     parser.add_argument("--version", type=int, help="default: the current one")
-    common.add_output(parser, "the triples, one a row")
+    common.add_output(
+        parser, "the triples, one a row; a .graphml, a .ttl or a folder gets their graph"
+    )
     add_finding(parser)
 
 
@@ -24,6 +26,7 @@ def add_finding(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("finding entities in documents that list none")
     group.add_argument("--tagger", help="a hub name or a folder (default: dslim/bert-base-NER)")
     group.add_argument("--names", metavar="FILE", help="in its place, a list of names")
+    group.add_argument("--ignore-case", action="store_true", help="the names match in any case")
     group.add_argument(
         "--type", action="append", default=[], metavar="FOUND=TAUGHT", help="maps an entity type"
     )
@@ -31,7 +34,7 @@ def add_finding(parser: argparse.ArgumentParser) -> None:
 
 def finding(arguments: argparse.Namespace) -> dict[str, Any]:
     types = common.pairs(arguments.type, "--type takes FOUND=TAUGHT")
-    return {"tagger": arguments.tagger, "names": arguments.names, "types": types}
+    return common.named(arguments, "tagger", "names", "ignore_case") | {"types": types}
 
 
 def _extract(arguments: argparse.Namespace) -> None:

@@ -125,6 +125,8 @@ def evaluation(figures: Figures) -> str:
     summary += f"\nPrecision {_share(figures, 'precision')}: the share of those that are right."
     if "f1" in figures:
         summary += f"\nWithout none: recall {figures['recall']:.2f}, F1 {figures['f1']:.2f}."
+    if "entity_f1" in figures:
+        summary += f"\nThe entities that it found have an F1 of {figures['entity_f1']:.2f}."
     if "semeval_f1" in figures:
         summary += f"\nSemEval's official score: {figures['semeval_f1']:.2f}."
     if untaught := figures["untaught_rows"]:

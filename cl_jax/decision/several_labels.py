@@ -16,6 +16,10 @@ from cl_jax.storage.version import Version
 _RIDGE = 0.1
 # Names that are codes mislead. The weight that does best on held-out rows is kept.
 _NAME_WEIGHTS = 1.0, 0.1
+# No unchecked row is taken to lack a label, but their mean is taken to have it this rarely. A label
+# that was taught from its own rows alone would otherwise be given to every text.
+_USUAL_RATE = 0.1
+_UNCHECKED_WEIGHT = 10
 _USUAL_CURVE = Calibration(slope=12.0, midpoint=0.35)
 _FEWEST_OF_EACH = 5
 _THRESHOLDS = np.linspace(0.05, 0.95, 91)
@@ -115,6 +119,11 @@ def _ridge(examples: Examples, names: np.ndarray, name_weight: float) -> _Ridge:
         x = np.concatenate([examples.features[rows], names])
         y = np.concatenate([examples.applies[rows], np.eye(classes)])[:, columns]
         row_weights = np.repeat([1.0, name_weight], [len(rows), classes])
+        if len(rows) < len(examples.features):
+            unchecked = examples.features[~examples.checked[:, columns[0]]]
+            x = np.concatenate([x, unchecked.mean(axis=0)[None]])
+            y = np.concatenate([y, y.mean(axis=0).clip(max=_USUAL_RATE)[None]])
+            row_weights = np.append(row_weights, min(len(unchecked), _UNCHECKED_WEIGHT))
         x_mean = np.average(x, axis=0, weights=row_weights)
         y_mean = np.average(y, axis=0, weights=row_weights)
         x = x - x_mean

@@ -1,6 +1,7 @@
 """Setting up extraction: what finds the entities, and the table of triples."""
 
 import os
+import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Any
 
 from cl_jax.data import writing
 from cl_jax.data.readers import ReadOptions, Source, lines, sources
+from cl_jax.learner import graph, graph_files
 from cl_jax.runtime.answers import Entity, Extraction
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.extraction import EntityFinder
-from cl_jax.runtime.names import NameFinder, of_lines
+from cl_jax.runtime.names import Name, NameFinder, of_lines
 from cl_jax.runtime.records import columns
-from cl_jax.runtime.records.cells import Row
+from cl_jax.runtime.records.cells import Row, is_empty
 from cl_jax.runtime.records.documents import Mention
 
 DEFAULT_TAGGER = "dslim/bert-base-NER"
@@ -24,6 +26,7 @@ _COLUMNS = (
     "relation",
     *("tail", "tail_type", "tail_start", "tail_end"),
     "score",
+    "sentence",
 )
 
 
@@ -34,11 +37,15 @@ class Finders:
         self._taggers: dict[str, EntityFinder] = {}
         self._lock = threading.Lock()
 
-    def choose(self, tagger: str | os.PathLike[str] | None, names: Names | None) -> EntityFinder:
+    def choose(
+        self, tagger: str | os.PathLike[str] | None, names: Names | None, ignore_case: bool
+    ) -> EntityFinder:
         if names is not None and tagger is not None:
             raise UserError("Give a tagger or a list of names, but not both.")
         if names is not None:
-            return NameFinder(_listed(names))
+            return NameFinder(_listed(names), ignore_case=ignore_case)
+        if ignore_case:
+            raise UserError("--ignore-case is for a list of --names.")
 
         def find(sentences: Sequence[str]) -> list[list[Mention]]:
             return self._tagger(os.fspath(tagger or DEFAULT_TAGGER))(sentences)
@@ -54,8 +61,8 @@ class Finders:
             return self._taggers[name]
 
 
-def _listed(names: Names) -> Iterable[tuple[str, str | None]]:
-    """A `.txt` file has a name on each line, then perhaps a tab and a type. Others are tables."""
+def _listed(names: Names) -> Iterable[Sequence[Any]]:
+    """A `.txt` file has a name on each line, then perhaps a type and an id. Others are tables."""
     if isinstance(names, Mapping):
         return names.items()
     if not isinstance(names, str | os.PathLike):
@@ -68,7 +75,7 @@ def _listed(names: Names) -> Iterable[tuple[str, str | None]]:
     return of_lines(lines.whole(path, None))
 
 
-def _in_table(path: Path) -> Iterator[tuple[str, str | None]]:
+def _in_table(path: Path) -> Iterator[Name]:
     for origin, row in sources.rows(path, ReadOptions(text_column="name")):
         cells: Iterable[tuple[str, Any]]
         if isinstance(row, Row):
@@ -77,22 +84,42 @@ def _in_table(path: Path) -> Iterator[tuple[str, str | None]]:
             cells = row.items() if isinstance(row, Mapping) else [("name", row)]
         fields = {columns.fold(name): cell for name, cell in cells}
         if not isinstance(fields.get("name"), str):
-            raise UserError(f"{origin}: a list of names needs `name`, and may have `type`.")
-        yield fields["name"], str(fields.get("type") or "").strip() or None
+            raise UserError(
+                f"{origin}: a list of names needs `name`, and may have `type` and `id`."
+            )
+        kind, known_as = (_text(fields.get(key)) for key in ("type", "id"))
+        aliases = fields.get("aliases") or []
+        aliases = aliases if isinstance(aliases, list) else re.split(r"[|;\n]", str(aliases))
+        for text in (fields["name"], *map(str, aliases)):
+            yield Name(text, kind, known_as or (fields["name"] if any(aliases) else None))
+
+
+def _text(cell: Any) -> str | None:
+    return None if is_empty(cell) else str(cell).strip()
 
 
 def written(
     results: Iterable[Extraction], output: writing.Target | None, data: Source
 ) -> Iterator[Extraction]:
-    """Passes the results on. After the last, `output` has a row for each triple."""
+    """Passes the results on. After the last, `output` has their graph, or a row a triple."""
     if output is None:
         yield from results
         return
-    with writing.table(output, _COLUMNS, data) as add:
+    if write_graph := graph_files.writer_for(output):
+        path = writing.checked_path(output, data)
+        seen = []
+        for result in results:
+            seen.append(result)
+            yield result
+        write_graph(graph.build(seen), path)
+        return
+    layout = writing.Layout(leading=_COLUMNS)
+    with writing.table(output, _COLUMNS, data, layout) as add:
         for number, result in enumerate(results, 1):
             for triple in result["triples"]:
                 fact = [*_cells(triple["head"]), triple["relation"], *_cells(triple["tail"])]
-                add([], [result.get("id", number), *fact, triple["score"]])
+                ours = [result.get("id", number), *fact, triple["score"], triple["sentence"]]
+                add(result.get("columns", {}).items(), ours)
             yield result
 
 

@@ -277,6 +277,7 @@ class Learner:
         *,
         tagger: str | os.PathLike[str] | None = None,
         names: Names | None = None,
+        ignore_case: bool = False,
         types: Mapping[str, str] | None = None,
         threshold: float | None = None,
         version: int | None = None,
@@ -288,12 +289,13 @@ class Learner:
         Args:
           tagger: a token-classification model that finds entities where none are given.
           names: in its place, a file of names, a list of them, or a dict of name to type.
+          ignore_case: whether the names match in any letter case.
           types: from an entity type that is found to the taught one that it stands for.
-          output: gets a row for each triple.
+          output: a table with a row for each triple, or a graph: .graphml, .ttl or a folder.
         """
         from cl_jax.runtime.extraction import Extractor
 
-        finder = self._finders.choose(tagger, names)
+        finder = self._finders.choose(tagger, names, ignore_case)
         extractor = Extractor(self._folder.pipeline(version), finder, types)
         documents = readers.read_documents(data, ReadOptions.of(options))
         results = extractor.stream(documents, threshold, live=inputs.is_pipe(data))
@@ -309,15 +311,28 @@ class Learner:
         threshold: float | None = None,
         version: int | None = None,
         html: Target | None = None,
+        raw: bool = False,
+        tagger: str | os.PathLike[str] | None = None,
+        names: Names | None = None,
+        ignore_case: bool = False,
+        types: Mapping[str, str] | None = None,
         **options: Any,
     ) -> Evaluation:
         """Gives `accuracy`, `coverage` and `precision` in percent, and each class's figures.
 
-        `html` gets them as one page.
+        `html` gets them as one page. With `raw`, it finds the entities of annotated documents
+        itself, as `extract` does: `f1` is then end to end, beside `entity_f1`.
         """
         from cl_jax.learner.analysis import commands
 
         asked = AnswerOptions(abstain=abstain, threshold=threshold).checked()
+        if raw:
+            if html:
+                raise UserError("--html has no page for --raw. Use --json.")
+            finder = self._finders.choose(tagger, names, ignore_case)
+            return commands.evaluate_raw(self._folder, data, asked, version, finder, types, options)
+        if tagger or names or types:
+            raise UserError("--tagger, --names and --type are for --raw.")
         return commands.evaluate(self._folder, data, asked, version, html, options)
 
     def diff(
@@ -394,6 +409,7 @@ class Learner:
         threads: int | None = None,
         tagger: str | os.PathLike[str] | None = None,
         names: Names | None = None,
+        ignore_case: bool = False,
         types: Mapping[str, str] | None = None,
         label_studio: bool = False,
         teach: bool = False,
@@ -413,7 +429,9 @@ class Learner:
         serving.serve(
             self._folder,
             Access.checked(host, port, token, no_token=no_token, allow_hosts=allow_hosts),
-            serving.Finding(self._finders.choose(tagger, names), types, is_named=bool(tagger)),
+            serving.Finding(
+                self._finders.choose(tagger, names, ignore_case), types, is_named=bool(tagger)
+            ),
             threads=threads,
             label_studio=label_studio,
             teach=teach,

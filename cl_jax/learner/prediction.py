@@ -21,10 +21,7 @@ STALE_PROMISE = (
     "The model has changed since its threshold was set for a precision of {:g}%, so that promise "
     "needs renewing: run `cl-jax calibrate` again."
 )
-NOT_CALIBRATED = (
-    "The scores are not yet calibrated, and the model never abstains: most classes have fewer "
-    "than two rows."
-)
+NOT_CALIBRATED = "The scores are not yet calibrated: most classes have too few rows."
 
 
 def stream(

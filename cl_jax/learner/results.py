@@ -126,6 +126,7 @@ class Evaluation(TypedDict):
     not_checked: list[str]
     recall: NotRequired[float]
     f1: NotRequired[float]
+    entity_f1: NotRequired[float]
     micro_f1: NotRequired[float]
     semeval_f1: NotRequired[float]
 

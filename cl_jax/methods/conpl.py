@@ -40,8 +40,8 @@ class Conpl(Method):
     Attributes:
       epochs: of its three stages, or one number for them all.
       threshold: the alpha of `P^sim` in AGCKD's Eq. 6.
-      as_released: whether to follow its authors' code in the details where this package's first
-        release did not. Results and models from that release have it false.
+      as_released: whether to follow its authors' code in every detail, rather than a simpler
+        reading. Results and models that lack this setting have it false.
     """
 
     learning_rate: PositiveFloat = 2e-5

@@ -1,9 +1,11 @@
 """A pretrained encoder's files, from the Hugging Face hub or a folder."""
 
 import contextlib
+import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,11 +14,12 @@ import numpy as np
 import safetensors
 import tokenizers
 
-from cl_jax._util import progress, provenance
+import cl_jax
+from cl_jax._util import atomic, process, progress, provenance
 from cl_jax.models import architectures
 from cl_jax.models.architectures.base import Architecture, Read
 from cl_jax.runtime.errors import UserError
-from cl_jax.runtime.tokens.tokenizer import Tokenizer
+from cl_jax.runtime.tokens.tokenizer import SpecialTokens, Tokenizer
 
 _VOCABULARIES = "tokenizer.json", "vocab.txt", "vocab.json"
 _TOKENIZER_FILES = (
@@ -108,7 +111,27 @@ def _matching(folder: Path, *patterns: str) -> list[str]:
 
 
 def load_tokenizer(folder: Path, lower_case: bool = False) -> Tokenizer:
-    import transformers  # Late: the import takes a second.
+    """Keeps a copy in the cache, since importing transformers takes over a second."""
+    sources = hashes(folder, files(folder, weights=False)), metadata.version("transformers")
+    key = hashlib.sha256(repr((sources, cl_jax.__version__)).encode()).hexdigest()
+    copy = process.cache_dir() / "tokenizers" / f"{key}.json"
+    try:
+        serialized, (*ids, markers) = json.loads(copy.read_bytes())
+        backend = tokenizers.Tokenizer.from_str(serialized)
+        special = SpecialTokens(*ids)._replace(markers=tuple(markers))
+    except Exception:  # It is missing or damaged. The library raises bare `Exception`s.
+        backend, special = _from_transformers(folder)
+        with contextlib.suppress(OSError):  # The cache may be read-only.
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            atomic.write(copy, json.dumps([backend.to_str(), special]).encode())
+    if lower_case:
+        steps = [tokenizers.normalizers.Lowercase(), *filter(None, [backend.normalizer])]
+        backend.normalizer = tokenizers.normalizers.Sequence(steps)
+    return Tokenizer(backend, special)
+
+
+def _from_transformers(folder: Path) -> tuple[tokenizers.Tokenizer, SpecialTokens]:
+    import transformers
 
     paths = (folder / name for name in ("tokenizer_config.json", "config.json"))
     own, config = (read_json(path, dict) if path.exists() else {} for path in paths)
@@ -136,11 +159,7 @@ def load_tokenizer(folder: Path, lower_case: bool = False) -> Tokenizer:
         raise UserError(f"{refusal}: {cause}. Choose another encoder.") from error
     if None in special[:2]:
         raise UserError(f"{refusal}: it has no token to start or to end a row with.")
-    backend = library.backend_tokenizer
-    if lower_case:
-        steps = [tokenizers.normalizers.Lowercase(), *filter(None, [backend.normalizer])]
-        backend.normalizer = tokenizers.normalizers.Sequence(steps)
-    return Tokenizer(backend, special)
+    return library.backend_tokenizer, special
 
 
 def read_json(path: Path, kind: type[_Json]) -> _Json:

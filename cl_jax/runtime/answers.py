@@ -66,12 +66,16 @@ class Answer(TypedDict):
 
 
 class Entity(TypedDict):
-    """`start` and `end` count the document's characters from 0, with the end excluded."""
+    """`start` and `end` count the document's characters from 0, with the end excluded.
+
+    It has an `id` if the list of names, or the document's `kb_id` for it, gives one.
+    """
 
     text: str
     start: int
     end: int
     type: str | None
+    id: NotRequired[str]
 
 
 class Triple(TypedDict):
@@ -79,8 +83,12 @@ class Triple(TypedDict):
     relation: str
     tail: Entity
     score: float
+    sentence: str
 
 
 class Extraction(TypedDict):
+    """`columns` has the document's other fields, if it has any."""
+
     id: NotRequired[str]
+    columns: NotRequired[dict[str, str]]
     triples: list[Triple]

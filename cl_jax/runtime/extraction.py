@@ -70,13 +70,10 @@ class Extractor:
     ) -> list[Extraction]:
         """With a `pause`, it works in small steps and calls that between them."""
         options = AnswerOptions(threshold=threshold).checked()
-        results = [
-            Extraction(triples=[]) if item.id is None else Extraction(id=item.id, triples=[])
-            for item in documents
-        ]
+        results = list(map(_without_triples, documents))
         for step in _steps(self._candidates(documents, pause), _PAIRS_AT_ONCE, pause):
             answers = self._answers([candidate.record for candidate in step], options)
-            for (number, head, tail, _), answer in zip(step, answers, strict=True):
+            for (number, head, tail, record), answer in zip(step, answers, strict=True):
                 if answer["label"] is not None:
                     text = documents[number].text
                     triple = Triple(
@@ -84,6 +81,7 @@ class Extractor:
                         relation=answer["label"],
                         tail=_entity(text, tail),
                         score=answer["score"],
+                        sentence=record.text,
                     )
                     results[number]["triples"].append(triple)
         return results
@@ -136,7 +134,7 @@ class Extractor:
             found = self._find([documents[number].text[start:end] for number, start, end in batch])
             for (number, start, _), inside in zip(batch, found, strict=True):
                 mentions[number] += [
-                    Mention(start + m.start, start + m.end, m.type) for m in inside
+                    m._replace(start=start + m.start, end=start + m.end) for m in inside
                 ]
         return [list(map(self._with_taught_type, listed)) for listed in mentions]
 
@@ -168,5 +166,17 @@ def _steps(items: Iterable[Item], size: int, pause: Pause | None) -> Iterator[li
 
 
 def _entity(text: str, mention: Mention) -> Entity:
-    start, end, kind = mention
-    return Entity(text=text[start:end], start=start, end=end, type=kind)
+    start, end = mention.span
+    entity = Entity(text=text[start:end], start=start, end=end, type=mention.type)
+    if mention.id is not None:
+        entity["id"] = mention.id
+    return entity
+
+
+def _without_triples(document: Document) -> Extraction:
+    result = (
+        Extraction(triples=[]) if document.id is None else Extraction(id=document.id, triples=[])
+    )
+    if document.columns:
+        result["columns"] = dict(document.columns)
+    return result

@@ -19,9 +19,10 @@ _HIDDEN_TAGS = {"style", "script", "title"}
 _QUOTE_MARKS = re.compile(r"[ \t]*>[> \t]*")
 _HEADER_LINE = re.compile(r"\*?[^\W\d][\w .-]{0,15}[:\uff1a]\*? ?\S")
 _ADDRESS = re.compile(r"\w@\w")
+_SENDER = re.compile(r"<[^\s<>@]+@[^\s<>]+>")
 _YEAR = re.compile(r"\b20\d\d|\d[/.]\d\d?[/.]\d\d")
-_TIME = re.compile(r"\d[:.h]\d\d")
-_RULE = re.compile(r"[-_=*]{3,}.*")
+_TIME = re.compile(r"\d[:h]\d\d")
+_RULE = re.compile(r"[-_=* ]{3,}|-{4,}[^-].{0,40}-{4,}")
 _SENTENCE_ENDS = ".!?\u3002\uff01\uff1f"
 _LONGEST_INTRODUCTION = 200
 
@@ -62,7 +63,7 @@ def looks_like_mail(text: str) -> bool:
 
 
 def _lines(text: str) -> Iterator[_Line]:
-    """Leaves out headers, rules, marked signatures and the lines that introduce a quotation."""
+    """Leaves out rules, addresses and dates in headers, and marked signatures."""
     raw_lines = text.splitlines()
     marks = [_QUOTE_MARKS.match(line) for line in raw_lines]
     texts = [line[m.end() if m else 0 :].strip() for line, m in zip(raw_lines, marks, strict=True)]
@@ -74,7 +75,8 @@ def _lines(text: str) -> Iterator[_Line]:
             following = (marks[n] for n in range(number + 1, len(texts)) if texts[n])
             rest_is_quoted |= not marks[number] and not next(following, True)
             in_signature = False
-            line = ""
+            if _ADDRESS.search(line) or _has_moment(line):  # A subject line stays, as quoted.
+                line = ""
         elif line == "--":
             in_signature = True
         is_left_out = (in_signature and not marks[number]) or _RULE.fullmatch(line)
@@ -82,29 +84,30 @@ def _lines(text: str) -> Iterator[_Line]:
 
 
 def _header_lines(lines: Sequence[str]) -> set[int]:
-    """Finds runs of `Name: value` lines that have an address, or a date and a time."""
+    """Finds runs of `Name: value` lines that have addresses, or a date and a time."""
     found: set[int] = set()
     run: list[int] = []
     for number, line in enumerate([*lines, ""]):
         if _HEADER_LINE.match(line):
             run.append(number)
             continue
-        block = " ".join(lines[place] for place in run)
-        if (
-            len(run) >= 3
-            and (_ADDRESS.search(block) or _TIME.search(block))
-            and _YEAR.search(block)
-        ) or (len(run) >= 2 and _ADDRESS.search(lines[run[0]])):
+        addresses = sum(bool(_ADDRESS.search(lines[place])) for place in run)
+        is_dated = any(_has_moment(lines[place]) for place in run)
+        if addresses + is_dated >= 2 or (is_dated and len(run) >= 4):
             found.update(run)
         run = []
     return found
+
+
+def _has_moment(line: str) -> bool:
+    return bool(_YEAR.search(line) and _TIME.search(line))
 
 
 def _introduces_quotation(line: str) -> bool:
     """Recognises a line like `On 3 May 2024 at 10:02, Ann <ann@example.org> wrote:`."""
     if not line.endswith((":", "\uff1a")) or len(line) > _LONGEST_INTRODUCTION:
         return False
-    return bool(_ADDRESS.search(line) or (_YEAR.search(line) and _TIME.search(line)))
+    return bool(_SENDER.search(line)) or _has_moment(line)
 
 
 def _paragraphs(lines: Iterator[_Line]) -> Iterator[Passage]:
@@ -146,7 +149,7 @@ class _TextOfHtml(html.parser.HTMLParser):
         self._is_hidden |= tag in _HIDDEN_TAGS
         self._quote_depth += tag == "blockquote"
         if "@" in tag:  # It is an address in angle brackets.
-            self.parts.append(tag)
+            self.parts.append(f"<{tag}>")
         self._break_lines(1 if tag == "br" else 2 * (tag in _BLOCK_TAGS))
 
     def handle_endtag(self, tag: str) -> None:

@@ -1,10 +1,13 @@
 """Finding entities by the user's list of names."""
 
+import collections
+import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from .errors import UserError
+from .errors import UserError, quote, warn
 from .records.documents import Mention
 
 _UNSPACED_SCRIPTS = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af"
@@ -13,37 +16,67 @@ _COMBINING = r"\u0300-\u036f\u0900-\u0963\u0966-\u0dff"
 _WORD = re.compile(rf"(?:[^\W_{_UNSPACED_SCRIPTS}]|[{_COMBINING}])+|\S")
 
 
-class NameFinder:
-    """Finds the longest name at each place, as whole words and in its exact case."""
+class Name(NamedTuple):
+    """Names with one `id` are aliases of one entity."""
 
-    def __init__(self, names: Iterable[tuple[str, str | None]]) -> None:
-        self._types = {_words(_WORD.findall(name)): kind for name, kind in names}
-        self._types.pop((), None)
-        if not self._types:
+    text: str
+    type: str | None = None
+    id: str | None = None
+
+
+class NameFinder:
+    """Finds the longest name at each place, as whole words."""
+
+    def __init__(self, names: Iterable[Sequence[Any]], *, ignore_case: bool = False) -> None:
+        self._ignore_case = ignore_case
+        meanings = collections.defaultdict(set)
+        for name in itertools.starmap(Name, names):
+            meanings[self._key(_WORD.findall(name.text))].add(name)
+        meanings.pop((), None)
+        if not meanings:
             raise UserError("The list of names is empty.")
-        self._lengths = sorted({len(name) for name in self._types}, reverse=True)
+        self._names = {words: _agreed(listed) for words, listed in meanings.items()}
+        self._lengths = sorted({len(words) for words in self._names}, reverse=True)
 
     def __call__(self, sentences: Sequence[str]) -> list[list[Mention]]:
         return [list(self._mentions(text)) for text in sentences]
 
+    def _key(self, words: Iterable[str]) -> tuple[str, ...]:
+        return _words(map(str.casefold, words) if self._ignore_case else words)
+
     def _mentions(self, text: str) -> Iterator[Mention]:
         matches = list(_WORD.finditer(text))
-        words = _words(match[0] for match in matches)
+        words = self._key(match[0] for match in matches)
         place = 0
         while place < len(words):
             runs = (words[place : place + length] for length in self._lengths)
-            name = next((run for run in runs if run in self._types), ())
-            if name:
-                last = matches[place + len(name) - 1]
-                yield Mention(matches[place].start(), last.end(), self._types[name])
-            place += len(name) or 1
+            run = next((run for run in runs if run in self._names), ())
+            if run:
+                name = self._names[run]
+                last = matches[place + len(run) - 1]
+                yield Mention(matches[place].start(), last.end(), name.type, name.id)
+            place += len(run) or 1
 
 
-def of_lines(text: str) -> Iterator[tuple[str, str | None]]:
-    """Reads a name on each line, then perhaps a tab and a type."""
+def of_lines(text: str) -> Iterator[Name]:
+    """Reads a name on each line, then perhaps a type and an id, with tabs between."""
     for line in text.splitlines():
-        name, _, kind = line.partition("\t")
-        yield name, kind.strip() or None
+        name, *others = line.split("\t")
+        yield Name(name, *(cell.strip() or None for cell in others[:2]))
+
+
+def _agreed(listed: Collection[Name]) -> Name:
+    """A name that is listed with two types has none, and so fits any relation. The same for ids."""
+    text = min(name.text for name in listed)
+
+    def only(what: str, values: Iterable[str | None]) -> str | None:
+        distinct = sorted(set(filter(None, values)))
+        if len(distinct) > 1:
+            warn(f"The name {quote(text)} has the {what}s {quote(distinct)}, so it gets no {what}.")
+        return distinct[0] if len(distinct) == 1 else None
+
+    kind = only("type", (name.type for name in listed))
+    return Name(text, kind, only("id", (name.id for name in listed)))
 
 
 def _words(words: Iterable[str]) -> tuple[str, ...]:

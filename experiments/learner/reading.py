@@ -1,6 +1,6 @@
 """How long reading 100,000 rows takes, and in how much memory, beside another checkout.
 
-    python experiments/learner/reading.py FOLDER --checkout FIRST_RELEASE --output reading.json
+    python experiments/learner/reading.py FOLDER --checkout OTHER --output reading.json
 
 FOLDER holds Banking77's train.csv. It needs Linux.
 """
@@ -19,7 +19,7 @@ from accuracy import Rows, read, write
 
 from cl_jax._util import provenance
 
-# The first release has `readers` at the top of the package.
+# Commit 4b9f71d has `readers` at the top of the package.
 _TIMED = r"""
 import importlib, importlib.util, re, sys, time
 inside = importlib.util.find_spec("cl_jax.data.readers")

@@ -28,7 +28,7 @@ OLD = "Your loan is approved."
         f"Hi,\n{ASKED}\n\nOn 3 May 2024 at 10:02, Bo wrote:\n> {OLD}",
         f"Am 03.05.24 um 10:02 schrieb Bo:\n> {OLD}\n\n{ASKED}",
         f"{ASKED}\n-- \nAnn Lee\nCards Ltd\n\nLe 3 mai, <bo@example.org> a écrit :\n\n{OLD}",
-        f"Where is\nmy card?\r\n\r\n-----\r\nVon: bo@example.org\r\nBetreff: Kredit\r\n\r\n{OLD}",
+        f"Where is\nmy card?\r\n-----\r\nVon: bo@example.org\r\nAn: a@example.org\r\n\r\n{OLD}",
         f"<style>p {{}}</style><p>Where is <b>my</b>\ncard&#63;</p><blockquote>{OLD}</blockquote>",
     ],
     ids=range(5),
@@ -36,6 +36,19 @@ OLD = "Your loan is approved."
 def test_an_email_is_cut_by_its_layout(text):
     found = [passage for passage in mail.passages(text) if passage.text != "Hi,"]
     assert found == [(ASKED, False), (OLD, True)] and mail.looks_like_mail(text)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "My 2024 invoice shows 19.99 twice:",
+        "Please change my address to ann@example.org for these orders:",
+        "****1234 was charged twice.",
+        "Email: ann@example.org\nMessage: My card was stolen.",
+    ],
+)
+def test_a_request_is_not_taken_for_layout(line):
+    assert (" ".join(line.split()), False) in mail.passages(f"Hi,\n{line}\nAnn")
 
 
 def test_a_plain_text_is_one_passage():
@@ -89,9 +102,11 @@ def test_a_model_of_emails_learns_and_answers_from_the_request(new, tmp_path):
         ("a.tsv", "id\ttext\tlabel\n1\tx\ta#b\n2\ty\t\n3\tz\tb\n"),
         ("a.csv", "id,text,a,b\n1,x,1,1\n0,y,0,0\n1,z,,1\n"),
         ("a.json", json.dumps([{"text": t, "a": t == "x", "b": t != "y"} for t in "xyz"])),
+        ("a.csv", 'text,tags,notes\nx,"{a,b}",\ny,,\nz,#b,\n'),
+        ("a.csv", "text,label,annotation_id\nx,a|b,1\ny,,2\nz,b,3\n"),
         ("a.txt", "__label__a __label__b x\n__label__b z\n"),
     ],
-    ids=range(8),
+    ids=range(10),
 )  # fmt: skip
 def test_several_labels_are_read_as_people_write_them(tmp_path, name, content):
     found = readers.read(
@@ -167,6 +182,13 @@ def test_a_later_label_is_not_counted_absent_from_earlier_rows(several, tmp_path
     assert change["classes"]["topice"]["f1_before"] == 0 < change["classes"]["topice"]["change"]
     assert cli.main(["diff", str(tmp_path / "several"), str(test)]) == 0
     assert "macro F1" in capsys.readouterr().out
+
+
+def test_a_label_from_its_own_rows_alone_is_not_given_to_everything(several):
+    with pytest.warns(DataWarning, match="No taught row is known to lack 'topice'"):
+        several.learn([(text, ["topice"]) for text, _ in text_rows(["topice"], 20)])
+    assert not any("topice" in given(a) for a in several.predict(tagged(TOPICS[:4], 1, seed=1)))
+    assert "topice" in given(several.predict(text_rows(["topice"], seed=1))[0])
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.xlsx"])

@@ -124,3 +124,21 @@ def test_it_suggests_and_learns_entities_and_relations(extractor, new):
         ]:
             submit(client, 1, text, result, SPANS)
             wait_until(lambda counts=counts: model.info()["classes"] == counts)
+
+
+@pytest.mark.filterwarnings("ignore:.*(one edit|not yet calibrated)")
+def test_an_unticked_choice_counts_as_absent_with_several_labels(new):
+    model = new("several")
+    model.describe(TOPICS[:3], several_labels=True)
+    with in_process(model, label_studio=True, teach=True) as client:
+        submit(client, 1, TAUGHT, "topica")
+        wait_until(lambda: model.info()["rows"] == 1)
+        submit(client, 2, "worda wordb", [])
+        wait_until(lambda: model.info()["rows"] == 2)
+        assert predictions(client, CHOICES, TAUGHT)[0]["result"][0]["value"]["choices"] == [
+            "topica"
+        ]
+    assert sorted(len(row.scope) for row in model._folder.version().out_of_scope.rows.values()) == [
+        2,
+        3,
+    ]

@@ -46,7 +46,8 @@ def _label_names(rows: Sequence[tuple[str, _Cells]], options: ReadOptions) -> li
         is_set = any(word in _YES for _, word in words)
         if odd and is_set and len(odd) <= len(rows) // 10:
             raise UserError(f"{odd[0][0]}: the column {name!r} has {quote(odd[0][1])}, not 0 or 1.")
-        (unused if odd else names).append(name)
+        if odd or is_set:
+            (unused if odd else names).append(name)
     if names and unused:
         warn(f"Columns that hold more than 0 and 1 are not read as labels: {quote(unused)}.")
     return names

@@ -3,15 +3,16 @@
 import dataclasses
 from collections.abc import Iterator, Mapping
 
-from cl_jax.data import writing
+from cl_jax.data import readers, writing
 from cl_jax.data.readers import Record, Source
 from cl_jax.learner import history, inputs, prediction
-from cl_jax.learner.analysis import difference, evaluation, page, several_labels
+from cl_jax.learner.analysis import difference, evaluation, page, raw, several_labels
 from cl_jax.learner.analysis.several_labels import given
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.learner.results import Difference, Evaluation
 from cl_jax.learner.teaching import notices
 from cl_jax.runtime.answers import Answer, AnswerOptions, Scored
+from cl_jax.runtime.extraction import EntityFinder, Extractor
 from cl_jax.storage.version import Version
 
 
@@ -50,6 +51,21 @@ def evaluate(
             path, folder.store.folder.name, inputs.file_name(data), [series], version, result
         )
     return result
+
+
+def evaluate_raw(
+    folder: ModelFolder,
+    data: Source,
+    options: AnswerOptions,
+    number: int | None,
+    finder: EntityFinder,
+    types: Mapping[str, str] | None,
+    reading: inputs.Options,
+) -> Evaluation:
+    pipeline = folder.pipeline(number)
+    documents = readers.read_documents(data, readers.ReadOptions.of(reading))
+    threshold = _threshold(pipeline.version, options)
+    return raw.evaluate(Extractor(pipeline, finder, types), documents, pipeline.labels, threshold)
 
 
 def diff(

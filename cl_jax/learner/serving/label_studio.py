@@ -95,7 +95,7 @@ class Backend:
             )
             pipeline = self._service.watcher.current.pipeline
             question = label_config.question(project.get("label_config"), pipeline)
-            row = _as_task(question, task, annotation)
+            row = _as_task(question, task, annotation, pipeline.several_labels)
             await asyncio.to_thread(journal.submit, _id(annotation), _id(task), row)
         elif action == "ANNOTATIONS_DELETED":
             await asyncio.to_thread(
@@ -158,16 +158,17 @@ def _result(question: Question, kind: str, value: Json) -> Json:
     return {"from_name": question.name, "to_name": question.target, "type": kind, "value": value}
 
 
-def _as_task(question: Question, task: Json, annotation: Json) -> Json | None:
+def _as_task(question: Question, task: Json, annotation: Json, several_labels: bool) -> Json | None:
     """Gives a task as the readers take it, with only this question's answer, if it has one."""
     results = [
         result
         for result in _objects(annotation, "result")
         if result.get("from_name") == question.name or result.get("type") == "relation"
     ]
-    if annotation.get("was_cancelled") or not results:
+    if annotation.get("was_cancelled") or not (results or several_labels):
         return None
-    return {"data": {"text": question.text(task)}, "annotations": [{"result": results}]}
+    row = {"data": {"text": question.text(task)}, "annotations": [{"result": results}]}
+    return row | {"offered": list(question.options)} if several_labels else row
 
 
 def _object(body: Mapping[str, Any], key: str) -> Json:

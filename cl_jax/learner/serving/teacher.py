@@ -119,7 +119,11 @@ def _records(tasks: Iterable[Task], version: Version) -> list[Record]:
     options = inputs.read_options(
         {"format": "documents"} if version.settings.pairs else {}, version
     )
-    return [record for task in tasks for record in readers.read([task], options, labelled=True)]
+    return [
+        dataclasses.replace(record, checked=tuple(task.get("offered", ())))
+        for task in tasks
+        for record in readers.read([task], options, labelled=True)
+    ]
 
 
 def _labels_now(version: Version, records: Sequence[Record]) -> dict[bytes, list[str]]:

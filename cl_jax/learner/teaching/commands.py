@@ -187,6 +187,8 @@ def _teach(draft: Draft, records: Sequence[Record], *, replace: bool) -> tuple[i
     """Returns how many rows were added to classes, and how many were moved."""
     if not replace:
         return draft.learn(records), 0
+    used = tuple(sorted({label for record in records for label in record.labels or ()}))
+    records = [dataclasses.replace(record, checked=record.checked + used) for record in records]
     is_taught = draft.is_taught(records)
     new = [record for record, taught in zip(records, is_taught, strict=True) if not taught]
     old = list(itertools.compress(records, is_taught))

@@ -87,6 +87,7 @@ class Draft:
         if not (members or self.classes):
             raise UserError("A model needs at least one class, but these rows are all of none.")
         self._open_classes(members, others)
+        annotated = sorted({*annotated, *self._checked_labels(records)})
         self.out_of_scope.add(others, self.classes, self._type_rules, annotated)
         new = notices.without_repeats(members, self._taught_labels(members))
         self._add(new)
@@ -96,6 +97,8 @@ class Draft:
             warn(f"{name!r} was a class. Its rows now stand for none of the classes.")
             self.rename(name, name)
         self._sample_out_of_scope(others)
+        if self.settings.several_labels:
+            self._warn_if_never_absent({record.label for record in new})
         return len(new)
 
     def learn_again(self, members: Sequence[Record], others: Sequence[Record]) -> None:
@@ -169,7 +172,9 @@ class Draft:
             if old in annotated or not record.annotated or self.settings.several_labels
         ]
         if self.settings.several_labels:
-            annotated = sorted({*annotated, *(record.label for record in leaving)})
+            annotated = sorted(
+                {*annotated, *self._checked_labels(records), *(r.label for r in leaving)}
+            )
         arriving = [row for row in members if row.label not in current.get(row.digest(), ())]
         self._open_classes(arriving, [])
         self._add(arriving)
@@ -219,6 +224,18 @@ class Draft:
             self._forget_classes(class_names)
         if len(class_names) < len(names):
             self.out_of_scope.forget_labelled()
+
+    def _checked_labels(self, records: Iterable[Record]) -> set[str]:
+        return self.classes.by_name.keys() & set().union(*{record.checked for record in records})
+
+    def _warn_if_never_absent(self, labels: set[str]) -> None:
+        denied = frozenset().union(*{row.scope for row in self.out_of_scope.rows.values()})
+        for label in sorted(labels):
+            if self.classes.by_name[label].id not in denied:
+                warn(
+                    f"No taught row is known to lack {label!r}, so it may be given too often. "
+                    "Teach it in a file that also has rows without it."
+                )
 
     def _relations_for_negatives(self, first: Record) -> list[str]:
         """Documents without any relation are negative examples of all that the model knows."""

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 
@@ -38,8 +39,9 @@ def choose(
     """
     by_digest = {record.digest(): record for record in records}
     passages = {digest: mail.passages(row.text) for digest, row in sorted(by_digest.items())}
-    uses = collections.Counter(t for found in passages.values() for t in {p.text for p in found})
-    texts = sorted(uses)
+    written = ({p.text for p in found if not p.quoted} for found in passages.values())
+    uses = collections.Counter(itertools.chain.from_iterable(written))
+    texts = sorted({passage.text for found in passages.values() for passage in found})
     features = unit(encode([dataclasses.replace(records[0], text=text) for text in texts]))
     place_of = {text: place for place, text in enumerate(texts)}
     points = {d: features[[place_of[p.text] for p in found]] for d, found in passages.items()}

@@ -54,6 +54,7 @@ _NAMES |= {
     for entity, prefixes in _PREFIXES.items()
     for part in ("start", "end", "token_start", "token_end", "type")
 }
+_PLURAL_LABELS = {"tags", "categories", "classes", "intents", "topics"}
 _DOTTED = re.compile(r"\w+(\.\w+)+")
 _NAMES_SHOWN = 12
 
@@ -194,6 +195,8 @@ def _candidates(names: tuple[str, ...], options: ReadOptions) -> Mapping[str, li
         else:
             usual = [set(tier.split()) - taken for tier in _NAMES[role]]
             tiers = [_among(folded, tier) for tier in usual]
+            if role == "label" and options.several_labels:
+                tiers.append(_among(folded, _PLURAL_LABELS - taken))
             if role in ("text", "label"):
                 tiers += [_among(nested, tier) for tier in usual]
         if best := next(filter(None, tiers), None):

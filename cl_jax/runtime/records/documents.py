@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..errors import UserError, quote, warn
 from . import entities, labels, parsing
-from .cells import as_text, is_empty, whole_characters
+from .cells import Row, as_text, is_empty, whole_characters
 from .columns import ReadOptions
 from .entities import Span
 
@@ -20,11 +20,12 @@ Fields = Mapping[str, Any]
 
 
 class Mention(NamedTuple):
-    """An entity, by its characters."""
+    """An entity, by its characters. Its `id` says what it refers to, in any document."""
 
     start: int
     end: int
     type: str | None
+    id: str | None = None
 
     @property
     def span(self) -> Span:
@@ -44,6 +45,7 @@ class Document:
     Attributes:
       mentions: in order of their starts; None if they are still to be found.
       one_sentence: whether it is known to need no splitting.
+      columns: the row's other plain fields, as text.
     """
 
     text: str
@@ -52,6 +54,7 @@ class Document:
     mentions: tuple[Mention, ...] | None = None
     relations: tuple[Relation, ...] = ()
     one_sentence: bool = False
+    columns: tuple[tuple[str, str], ...] = ()
 
 
 def parse(origin: str, row: Fields, options: ReadOptions) -> Document:
@@ -72,12 +75,19 @@ def has_span_lists(row: Fields) -> bool:
 
 
 def _parse(origin: str, row: Fields, options: ReadOptions) -> Document:
-    _, cells = parsing.by_role({str(key): row[key] for key in row}, options, labelled=False)
+    roles, cells = parsing.by_role({str(key): row[key] for key in row}, options, labelled=False)
+    read = {name for role, name in roles.items() if role.startswith(("text", "id"))}
+    named = zip(row.names, row.cells, strict=True) if isinstance(row, Row) else row.items()
+    others = tuple(
+        (str(name), whole_characters(str(cell)))
+        for name, cell in named
+        if name not in read and not (isinstance(cell, list | tuple | Mapping) or is_empty(cell))
+    )
     text, tokens = _text_and_tokens(origin, cells)
     row_id = None if cells.get("id") is None else str(cells["id"])
     listed = row.get("entities", row.get("spans"))
     if listed is None and not row.get("relations"):
-        return Document(text, origin, row_id)
+        return Document(text, origin, row_id, columns=others)
 
     listed = _from_doccano(origin, text, _objects(listed or [], "entities"))
     unplaced = sum(_first(entity, "start", "start_offset") is None for entity in listed)
@@ -108,7 +118,9 @@ def _parse(origin: str, row: Fields, options: ReadOptions) -> Document:
         relations.append(Relation(head, tail, name.strip()))
         mentions += [head, tail]
     one_sentence = tokens is not None and len(tokens) <= _LONGEST_SENTENCE
-    return Document(text, origin, row_id, in_order(mentions), tuple(relations), one_sentence)
+    return Document(
+        text, origin, row_id, in_order(mentions), tuple(relations), one_sentence, others
+    )
 
 
 def _text_and_tokens(origin: str, cells: Fields) -> tuple[str, list[Span] | None]:
@@ -205,7 +217,12 @@ def _mention(text: str, tokens: list[Span] | None, entity: Fields) -> Mention:
         if not name or tokens or not all(str(end).isdecimal() for end in ends):
             raise
         span = entities.place(text, None, _from_utf16(text, ends), name)  # The name confirms it.
-    return Mention(*span, None if kind in (None, "") else str(kind))
+    known_as = entity.get("kb_id")
+    return Mention(
+        *span,
+        None if kind in (None, "") else str(kind),
+        None if is_empty(known_as) else str(known_as),
+    )
 
 
 def _objects(values: Any, what: str) -> list[Fields]:

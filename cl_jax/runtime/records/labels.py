@@ -23,6 +23,7 @@ _LABEL_KEYS = "choices", "value", "name", "label"
 
 # In a cell that joins labels, the first of these that it has is the separator.
 _SEPARATORS = "\n|;,#"
+_JOINING_HASH = re.compile(r"#(?=\w)")  # In a name such as C#, no word follows.
 
 
 class NoLabel(ValueError):
@@ -68,11 +69,12 @@ def joined(labels: Sequence[str]) -> str:
 
 
 def _split(cell: str) -> list[str]:
+    cell = cell.strip()
+    if cell[0] + cell[-1] in ("[]", "{}"):  # A list whose items have no quote marks.
+        cell = cell[1:-1]
     separator = next((sign for sign in _SEPARATORS if sign in cell), "\n")
-    parts = [part.strip() for part in cell.split(separator)]
-    if separator == "#" and not all(parts):  # It is a name such as C#.
-        return [cell]
-    return [part for part in parts if part]
+    parts = _JOINING_HASH.split(cell) if separator == "#" else cell.split(separator)
+    return [part.strip() for part in parts if part.strip()]
 
 
 def all_labels(cell: Any) -> list[str]:

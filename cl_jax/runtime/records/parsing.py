@@ -131,13 +131,21 @@ def _label(cell: Any, fields: Mapping[str, Any]) -> str:
 def _several_labels(
     cells: Mapping[str, Any], fields: Mapping[str, Any], options: ReadOptions
 ) -> tuple[str, ...]:
-    if "label" not in cells and not _is_from_labelling_tool(fields):
+    is_annotated = _is_from_labelling_tool(fields)
+    if "label" not in cells and not is_annotated:
         raise ValueError(
             "there is no label column, and no column of 0 and 1. Name it with --label-column"
         )
-    if is_empty(cells.get("label")) and _is_from_labelling_tool(fields):
+    if is_empty(cells.get("label")) and is_annotated and not _has_annotation(fields):
         raise labels.NoLabel("the label is empty")
-    return labels.several(cells["label"], options.whole_labels)
+    return labels.several(cells.get("label"), options.whole_labels)
+
+
+def _has_annotation(fields: Mapping[str, Any]) -> bool:
+    cells = (
+        zip(fields.names, fields.cells, strict=True) if isinstance(fields, Row) else fields.items()
+    )
+    return any(name in _LABELLING_TOOL_COLUMNS and not is_empty(cell) for name, cell in cells)
 
 
 def _named(fields: Any, options: ReadOptions, labelled: bool) -> Mapping[str, Any]:

@@ -28,6 +28,7 @@ class Record:
         of the relations that its file annotates.
       fault: why the row could not be read, if it was to be passed on all the same.
       labels: all its labels, where a row may have several. `label` is then the first, if any.
+      checked: labels that it was checked for, beside those that its file uses.
     """
 
     text: str
@@ -40,6 +41,7 @@ class Record:
     annotated: bool = False
     fault: str | None = None
     labels: tuple[str, ...] | None = None
+    checked: tuple[str, ...] = ()
 
     def cells(self) -> list[tuple[str, Any]]:
         """Lists every column of the user's row, with its name."""

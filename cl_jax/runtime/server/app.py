@@ -51,8 +51,8 @@ def application(
         "/predict": _described(schema.PredictRequest, schema.PredictResponse),
         "/extract": _described(schema.ExtractRequest, schema.ExtractResponse),
     }
-    for path, handler in handlers.items():
-        endpoint = _endpoint(path, handler, service)
+    endpoints = {path: _endpoint(path, handler, service) for path, handler in handlers.items()}
+    for path, endpoint in endpoints.items():
         app.post(path, name=path[1:], **descriptions.get(path, {}))(endpoint)
 
     @app.get("/health")
@@ -76,7 +76,11 @@ def application(
         refusal = _refusal(access, scope) if scope["type"] == "http" else None
         if refusal and scope["path"] in handlers:
             service.metrics.requests.labels(scope["path"], refusal.status_code).inc()
-        await (refusal or app)(scope, receive, send)
+        reply = refusal
+        if not refusal and scope.get("method") == "POST" and scope["path"] in endpoints:
+            # These need none of FastAPI's routing, which takes a share of every row's time.
+            reply = await endpoints[scope["path"]](Request(scope, receive))
+        await (reply or app)(scope, receive, send)
 
     return guarded
 

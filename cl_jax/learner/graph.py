@@ -1,0 +1,106 @@
+"""From triples to a graph, in which an entity is one node and a fact is one edge."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from cl_jax.runtime.answers import Entity, Extraction, Triple
+
+_BRACKETED = re.compile(r"\s*\(([^()\s]{2,10})\)")
+_WORD = re.compile(r"[^\W_]+")
+
+
+class _Key(NamedTuple):
+    """What mentions of one entity share: the user's id, or else a folded name and a type."""
+
+    id: str = ""
+    name: str = ""
+    type: str = ""
+
+
+@dataclasses.dataclass
+class Node:
+    id: str
+    type: str
+    spellings: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+    @property
+    def name(self) -> str:
+        """The commonest spelling, and of those the longest."""
+        return max(self.spellings, key=lambda text: (self.spellings[text], len(text), text))
+
+    @property
+    def aliases(self) -> list[str]:
+        return sorted(self.spellings.keys() - {self.name})
+
+
+@dataclasses.dataclass
+class Edge:
+    """`evidence` has each statement's document, sentence and score, and the document's columns."""
+
+    head: str
+    relation: str
+    tail: str
+    evidence: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+    @property
+    def score(self) -> float:
+        return float(max(statement["score"] for statement in self.evidence))
+
+
+class Graph(NamedTuple):
+    nodes: list[Node]
+    edges: list[Edge]
+
+
+def build(results: Iterable[Extraction]) -> Graph:
+    """An abbreviation stands for its long form only in the document that defines it."""
+    nodes: dict[_Key, Node] = {}
+    edges: dict[tuple[str, str, str], Edge] = {}
+    for number, result in enumerate(results, 1):
+        long_forms = dict(_abbreviations(result["triples"]))
+        for triple in result["triples"]:
+            head = _node(nodes, triple["head"], long_forms)
+            tail = _node(nodes, triple["tail"], long_forms)
+            fact = head.id, triple["relation"], tail.id
+            statement = {
+                "document": result.get("id", str(number)),
+                "sentence": triple["sentence"],
+                "score": triple["score"],
+                "columns": result.get("columns", {}),
+            }
+            evidence = edges.setdefault(fact, Edge(*fact)).evidence
+            if statement | {"score": 0} not in [known | {"score": 0} for known in evidence[-20:]]:
+                evidence.append(statement)
+    return Graph(list(nodes.values()), list(edges.values()))
+
+
+def _node(nodes: dict[_Key, Node], entity: Entity, long_forms: dict[str, Entity]) -> Node:
+    meant = entity if "id" in entity else long_forms.get(entity["text"], entity)
+    if "id" in meant:
+        key = _Key(id=meant["id"])
+    else:
+        key = _Key(name=" ".join(meant["text"].casefold().split()), type=meant["type"] or "")
+    node = nodes.setdefault(key, Node(key.id or f"{key.type}:{key.name}", meant["type"] or ""))
+    node.spellings[" ".join(entity["text"].split())] += 1
+    return node
+
+
+def _abbreviations(triples: Sequence[Triple]) -> Iterator[tuple[str, Entity]]:
+    """Finds entities that are followed by their own initials in brackets."""
+    for triple in triples:
+        for entity in (triple["head"], triple["tail"]):
+            for place in re.finditer(re.escape(entity["text"]), triple["sentence"]):
+                found = _BRACKETED.match(triple["sentence"], place.end())
+                if found and _abbreviates(found[1], entity["text"]):
+                    yield found[1], entity
+
+
+def _abbreviates(short: str, long: str) -> bool:
+    """The first letters agree, and all of `short`'s come in order (Schwartz and Hearst 2003)."""
+    wanted = "".join(_WORD.findall(short.casefold()))
+    letters = iter(long.casefold())
+    has_capital = short != short.lower()
+    return has_capital and long.casefold()[:1] == wanted[:1] and all(c in letters for c in wanted)
