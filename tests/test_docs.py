@@ -94,6 +94,7 @@ def clone(encoder, tmp_path, monkeypatch):
         for text, label in csv.reader((examples / path).read_text().splitlines()):
             for word in re.findall(r"\w+", text.lower()):
                 labels_of[word].add(label)
+    (tmp_path / "encoder").mkdir()
     folder = write_encoder(tmp_path / "encoder", sorted(labels_of), layers=3)
     weights = load_file(folder / "model.safetensors")
     (embeddings,) = (array for name, array in weights.items() if "word_embeddings" in name)

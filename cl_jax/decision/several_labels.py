@@ -16,10 +16,9 @@ from cl_jax.storage.version import Version
 _RIDGE = 0.1
 # Names that are codes mislead. The weight that does best on held-out rows is kept.
 _NAME_WEIGHTS = 1.0, 0.1
-# No unchecked row is taken to lack a label, but their mean is taken to have it this rarely. A label
-# that was taught from its own rows alone would otherwise be given to every text.
-_USUAL_RATE = 0.1
-_UNCHECKED_WEIGHT = 10
+# A label that was taught from its own rows alone would be given to every text. Only for such a
+# label, the unchecked rows count against it, each with this weight.
+_UNCHECKED_WEIGHT = 0.1
 _USUAL_CURVE = Calibration(slope=12.0, midpoint=0.35)
 _FEWEST_OF_EACH = 5
 _THRESHOLDS = np.linspace(0.05, 0.95, 91)
@@ -111,19 +110,16 @@ def _ridge(examples: Examples, names: np.ndarray, name_weight: float) -> _Ridge:
     weights = np.zeros((width, classes))
     offsets = np.zeros(classes)
     held_out = np.zeros(examples.applies.shape)
+    is_never_absent = ~(examples.checked & ~examples.applies).any(axis=0)
+    counts = np.where(examples.checked, 1.0, _UNCHECKED_WEIGHT * is_never_absent)
     groups: dict[bytes, list[int]] = {}
-    for column, rows in enumerate(examples.checked.T):
-        groups.setdefault(rows.tobytes(), []).append(column)
+    for column, of_rows in enumerate(counts.T):
+        groups.setdefault(of_rows.tobytes(), []).append(column)
     for columns in groups.values():
-        rows = np.flatnonzero(examples.checked[:, columns[0]])
+        rows = np.flatnonzero(counts[:, columns[0]])
         x = np.concatenate([examples.features[rows], names])
         y = np.concatenate([examples.applies[rows], np.eye(classes)])[:, columns]
-        row_weights = np.repeat([1.0, name_weight], [len(rows), classes])
-        if len(rows) < len(examples.features):
-            unchecked = examples.features[~examples.checked[:, columns[0]]]
-            x = np.concatenate([x, unchecked.mean(axis=0)[None]])
-            y = np.concatenate([y, y.mean(axis=0).clip(max=_USUAL_RATE)[None]])
-            row_weights = np.append(row_weights, min(len(unchecked), _UNCHECKED_WEIGHT))
+        row_weights = np.concatenate([counts[rows, columns[0]], np.full(classes, name_weight)])
         x_mean = np.average(x, axis=0, weights=row_weights)
         y_mean = np.average(y, axis=0, weights=row_weights)
         x = x - x_mean
@@ -132,8 +128,10 @@ def _ridge(examples: Examples, names: np.ndarray, name_weight: float) -> _Ridge:
         offsets[columns] = y_mean - x_mean @ weights[:, columns]
 
         residuals = (y - y_mean - x @ weights[:, columns])[: len(rows)]
-        leverages = (x * solved.T).sum(axis=1)[: len(rows)] + 1 / row_weights.sum()
-        held_out[rows[:, None], columns] = y[: len(rows)] - residuals / (1 - leverages[:, None])
+        leverages = row_weights * ((x * solved.T).sum(axis=1) + 1 / row_weights.sum())
+        held_out[rows[:, None], columns] = y[: len(rows)] - residuals / (
+            1 - leverages[: len(rows), None]
+        )
     return _Ridge(weights, offsets, held_out)
 
 

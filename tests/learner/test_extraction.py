@@ -110,6 +110,7 @@ def test_tags_match_transformers(tmp_path, extractor):
     peer = transformers.pipeline("ner", folder, aggregation_strategy="first")
     expected = [[(e["start"], e["end"], e["entity_group"]) for e in own] for own in peer(texts)]
     ours = tagger.Tagger(folder)
-    assert ours(texts) == expected and sum(map(len, expected)) > 10
+    found = [[mention[:3] for mention in mentions] for mentions in ours(texts)]
+    assert found == expected and sum(map(len, expected)) > 10
     assert len(ours.tags([" ".join(FILLER * 9)])[0]) == 180
     assert len(extractor.extract(texts, tagger=folder, threshold=0)) == 8

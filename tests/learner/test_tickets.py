@@ -48,7 +48,7 @@ def test_an_email_is_cut_by_its_layout(text):
     ],
 )
 def test_a_request_is_not_taken_for_layout(line):
-    assert (" ".join(line.split()), False) in mail.passages(f"Hi,\n{line}\nAnn")
+    assert (" ".join(line.split()), False) in mail.passages(f"Hi,\n{line}\n\nAnn")
 
 
 def test_a_plain_text_is_one_passage():

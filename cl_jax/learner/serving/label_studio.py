@@ -149,7 +149,7 @@ def _with_spans(question: Question, document: Document, found: Extraction) -> Js
 
 
 def _span(question: Question, document: Document, mention: Mention) -> Json:
-    start, end, kind = mention
+    start, end, kind, _ = mention
     value = {"start": start, "end": end, "text": document.text[start:end], "labels": [kind]}
     return _result(question, "labels", value)
 

@@ -233,8 +233,8 @@ class Draft:
         for label in sorted(labels):
             if self.classes.by_name[label].id not in denied:
                 warn(
-                    f"No taught row is known to lack {label!r}, so it may be given too often. "
-                    "Teach it in a file that also has rows without it."
+                    f"No taught row is known to lack {label!r}, so earlier rows count a little "
+                    "against it. Teach it in a file that also has rows without it."
                 )
 
     def _relations_for_negatives(self, first: Record) -> list[str]:
