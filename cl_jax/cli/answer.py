@@ -70,7 +70,8 @@ def _diff(arguments: argparse.Namespace) -> int:
     print(json.dumps(figures) if arguments.json else model_tables.difference(figures))
     if limit is None or figures["largest_drop"] <= limit:
         return 0
-    worst = next(iter(figures["classes"]))
+    changes = [*figures["classes"].items(), *figures.get("entity_types", {}).items()]
+    worst, _ = min(changes, key=lambda item: item[1]["change"])
     drop = figures["largest_drop"]
     print(f"failed: {worst!r} lost {drop:g} points, over the {limit:g} allowed.", file=sys.stderr)
     return 1

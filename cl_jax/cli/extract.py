@@ -24,8 +24,9 @@ def add_commands(commands: common.Commands) -> None:
 
 def add_finding(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("finding entities in documents that list none")
-    group.add_argument("--tagger", help="a hub name or a folder (default: dslim/bert-base-NER)")
-    group.add_argument("--names", metavar="FILE", help="in its place, a list of names")
+    group.add_argument("--tagger", help="a hub name or a folder, in place of what was taught")
+    group.add_argument("--names", metavar="FILE", help="a list of names, beside what was taught")
+    group.add_argument("--only-names", action="store_true", help="find nothing but those names")
     group.add_argument("--ignore-case", action="store_true", help="the names match in any case")
     group.add_argument(
         "--type", action="append", default=[], metavar="FOUND=TAUGHT", help="maps an entity type"
@@ -34,7 +35,9 @@ def add_finding(parser: argparse.ArgumentParser) -> None:
 
 def finding(arguments: argparse.Namespace) -> dict[str, Any]:
     types = common.pairs(arguments.type, "--type takes FOUND=TAUGHT")
-    return common.named(arguments, "tagger", "names", "ignore_case") | {"types": types}
+    return common.named(arguments, "tagger", "names", "ignore_case", "only_names") | {
+        "types": types
+    }
 
 
 def _extract(arguments: argparse.Namespace) -> None:

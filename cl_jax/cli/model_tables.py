@@ -84,6 +84,9 @@ def info(model: Figures) -> str:
     if encoder["pooling"] != ["mean"] or encoder["steps"]:
         steps = [" and ".join(encoder["pooling"]), *(step["kind"] for step in encoder["steps"])]
         facts.append(("Pooling", ", then ".join(steps)))
+    if types := model["entity_types"]:
+        counts = [f"{kind} ({count:,})" for kind, count in types.items()]
+        facts.append(("Finds entities", _listing(counts, _NAMES_SHOWN)))
     if model["closed"]:
         facts.append(("Labels", "closed: any other is refused"))
     if model["text_columns"]:
@@ -126,7 +129,9 @@ def evaluation(figures: Figures) -> str:
     if "f1" in figures:
         summary += f"\nWithout none: recall {figures['recall']:.2f}, F1 {figures['f1']:.2f}."
     if "entity_f1" in figures:
-        summary += f"\nThe entities that it found have an F1 of {figures['entity_f1']:.2f}."
+        summary += f"\nThe entities that it found have an F1 of {figures['entity_f1']:.2f}"
+        by_type = [f"{kind} {f1:.2f}" for kind, f1 in figures["entity_types"].items()]
+        summary += f": {_listing(by_type, _NAMES_SHOWN)}."
     if "semeval_f1" in figures:
         summary += f"\nSemEval's official score: {figures['semeval_f1']:.2f}."
     if untaught := figures["untaught_rows"]:
@@ -176,6 +181,12 @@ def difference(figures: Figures) -> str:
         names |= {"recall": "recall", "f1": "F1"}
     if "micro_f1_after" in figures:
         names |= {"f1": "micro F1", "macro_f1": "macro F1"}
+    if "entity_f1_after" in figures:
+        names |= {"entity_f1": "entities' F1"}
+    types = [
+        [kind, line["f1_before"], line["f1_after"], f"{line['change']:+.2f}"]
+        for kind, line in figures.get("entity_types", {}).items()
+    ]
     renames = [f"{before} as {after}" for before, after in figures["renamed"].items()]
     moves = [
         f"{name} {figures[f'{key}_before']:.2f} to {figures[f'{key}_after']:.2f}"
@@ -184,6 +195,7 @@ def difference(figures: Figures) -> str:
     changes = collections.Counter(flip["change"] for flip in figures["flipped"])
     return _join(
         _table(rows, "class", "rows", "right before", "right after", "points", "lost to"),
+        _table(types, "entity type", "F1 before", "F1 after", "points") if types else "",
         "\n".join(["Rows that broke:", *map(printable, flips)]) if flips else "",
         f"Renamed or merged, and counted so: {_listing(renames, _NAMES_SHOWN)}." if renames else "",
         _not_checked(figures),
@@ -226,10 +238,10 @@ def _table(rows: Iterable[Sequence[Any]], *headers: str) -> str:
             else printable("-" if value is None else value)
         )
 
-    wordy = ("class", "change", "mistaken for", "lost to")
+    wordy = ("class", "entity type", "change", "mistaken for", "lost to")
     align = ["left" if header in wordy else "right" for header in headers]
     body = [list(map(cell, row)) for row in rows]
-    return tabulate(body, headers, disable_numparse=True, colalign=align)
+    return tabulate(body, headers, disable_numparse=True, colalign=align) if body else ""
 
 
 def _join(*sections: str) -> str:

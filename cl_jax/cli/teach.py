@@ -93,12 +93,13 @@ def _add_calibrate(commands: common.Commands) -> None:
     parser.add_argument("--confidence", type=float, default=90, help="in percent (default: 90)")
     parser.add_argument("--threshold", type=float, help="in place of FILE, store this one")
     parser.add_argument("--reset", action="store_true", help="go back to the fitted threshold")
+    parser.add_argument("--raw", action="store_true", help="for triples from raw text")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def _calibrate(arguments: argparse.Namespace) -> None:
     options = common.read_options(arguments)
-    options |= common.named(arguments, "precision", "confidence", "threshold", "reset")
+    options |= common.named(arguments, "precision", "confidence", "threshold", "reset", "raw")
     result = common.learner(arguments).calibrate(arguments.file, **options)
     print(
         json.dumps(result) if arguments.json else model_tables.calibrated(arguments.model, result)
@@ -123,7 +124,7 @@ def _relabel(arguments: argparse.Namespace) -> None:
 
 
 def _add_forget(commands: common.Commands) -> None:
-    parser = common.model_command(commands, _forget, "remove classes, or rows")
+    parser = common.model_command(commands, _forget, "remove classes, entity types or rows")
     # With `*`, argparse would take no labels at all where a flag comes before them.
     parser.add_argument("labels", nargs="+", metavar="LABEL", default=[]).required = False
     parser.add_argument("--rows", metavar="FILE", help="in place of labels, the rows to remove")

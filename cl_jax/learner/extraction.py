@@ -12,7 +12,7 @@ from cl_jax.data.readers import ReadOptions, Source, lines, sources
 from cl_jax.learner import graph, graph_files
 from cl_jax.runtime.answers import Entity, Extraction
 from cl_jax.runtime.errors import UserError
-from cl_jax.runtime.extraction import EntityFinder
+from cl_jax.runtime.extraction import EntityFinder, Finding
 from cl_jax.runtime.names import Name, NameFinder, of_lines
 from cl_jax.runtime.records import columns
 from cl_jax.runtime.records.cells import Row, is_empty
@@ -37,20 +37,31 @@ class Finders:
         self._taggers: dict[str, EntityFinder] = {}
         self._lock = threading.Lock()
 
+    def usual(self) -> Finding:
+        return self.choose(None, None, None, ignore_case=False, only_names=False)
+
     def choose(
-        self, tagger: str | os.PathLike[str] | None, names: Names | None, ignore_case: bool
-    ) -> EntityFinder:
+        self,
+        tagger: str | os.PathLike[str] | None,
+        names: Names | None,
+        types: Mapping[str, str] | None,
+        *,
+        ignore_case: bool,
+        only_names: bool,
+    ) -> Finding:
+        types = dict(types or {})
         if names is not None and tagger is not None:
             raise UserError("Give a tagger or a list of names, but not both.")
         if names is not None:
-            return NameFinder(_listed(names), ignore_case=ignore_case)
-        if ignore_case:
-            raise UserError("--ignore-case is for a list of --names.")
+            finder = NameFinder(_listed(names), ignore_case=ignore_case)
+            return Finding(finder, "never" if only_names else "beside", types)
+        if ignore_case or only_names:
+            raise UserError("--ignore-case and --only-names are for a list of --names.")
 
         def find(sentences: Sequence[str]) -> list[list[Mention]]:
             return self._tagger(os.fspath(tagger or DEFAULT_TAGGER))(sentences)
 
-        return find
+        return Finding(find, "never" if tagger else "alone", types)
 
     def _tagger(self, name: str) -> EntityFinder:
         from cl_jax.models.tagger import Tagger  # Late: it needs JAX.

@@ -63,6 +63,8 @@ def info(folder: ModelFolder, number: int | None) -> Info:
             label: {"head": list(heads), "tail": list(tails)}
             for label, (heads, tails) in version.type_rules.joins.items()
         },
+        "one_pass": version.settings.one_pass,
+        "entity_types": version.entities.counts(),
         "rows": entry.rows,
         "classes": version.row_counts(),
         "class_details": {

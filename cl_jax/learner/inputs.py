@@ -33,28 +33,35 @@ def labelled(
     for record in records:
         is_empty = False
         yield record
-    if is_empty:
+    if is_empty and not (reading and reading.documents):
         raise UserError(f"There are no rows in {readers.describe(data)}.")
 
 
 def unlabelled(
-    data: Source, options: Options, version: Version, *, pairs_of_documents: bool = False
+    data: Source,
+    options: Options,
+    version: Version,
+    reading: Reading | None = None,
+    *,
+    pairs_of_documents: bool = False,
 ) -> Iterator[Record]:
     pairs = pairs_of_documents and version.settings.pairs
     is_empty = True
-    for record in readers.read(data, read_options(options, version), False, pairs=pairs):
+    for record in readers.read(data, read_options(options, version), False, reading, pairs=pairs):
         is_empty = False
         yield record
-    if is_empty and isinstance(data, str | os.PathLike):
+    if is_empty and isinstance(data, str | os.PathLike) and not (reading and reading.documents):
         warn(f"There are no rows in {readers.describe(data)}.")
 
 
-def taught_texts(data: Source, options: Options, version: Version) -> Iterator[Record]:
+def taught_texts(
+    data: Source, options: Options, version: Version, reading: Reading | None = None
+) -> Iterator[Record]:
     """Reads rows whose labels do not matter. A file without a header needs them to be read."""
     if isinstance(data, str | os.PathLike) and data != "-":
         with contextlib.suppress(UserError), warnings.catch_warnings(action="ignore"):
-            return iter(list(labelled(data, options, version)))
-    return unlabelled(data, options, version, pairs_of_documents=True)
+            return iter(list(labelled(data, options, version, reading)))
+    return unlabelled(data, options, version, reading, pairs_of_documents=True)
 
 
 def read_options(options: Options, version: Version | None) -> ReadOptions:

@@ -178,7 +178,7 @@ class Learner:
         dry_run: bool = False,
         **options: Any,
     ) -> Outcome:
-        """Removes classes, or else these `rows`. Earlier versions hold them until pruned."""
+        """Removes classes or entity types, or else `rows`. Earlier versions still hold them."""
         from cl_jax.learner.teaching import commands
 
         if (label is None) == (rows is None):
@@ -212,6 +212,7 @@ class Learner:
         confidence: float = 90,
         threshold: float | None = None,
         reset: bool = False,
+        raw: bool = False,
         **options: Any,
     ) -> Calibrated:
         """Stores the threshold that answers most while keeping a precision, as a new version.
@@ -222,6 +223,7 @@ class Learner:
           confidence: the percentage of such files for which the precision then really holds.
           threshold: in place of `data`, one of your own to store.
           reset: in place of `data`, goes back to the threshold that teaching fits.
+          raw: whether the promise is for triples from raw text, with the entities found too.
         """
         from cl_jax.learner.teaching import promise
 
@@ -229,7 +231,8 @@ class Learner:
             raise UserError("Give one of: labelled rows, --threshold or --reset.")
         if data is None:
             return promise.set_threshold(self._folder, threshold)
-        return promise.calibrate(self._folder, data, precision, confidence, options)
+        finding = self._finders.usual() if raw else None
+        return promise.calibrate(self._folder, data, precision, confidence, finding, options)
 
     # Answering
 
@@ -278,6 +281,7 @@ class Learner:
         tagger: str | os.PathLike[str] | None = None,
         names: Names | None = None,
         ignore_case: bool = False,
+        only_names: bool = False,
         types: Mapping[str, str] | None = None,
         threshold: float | None = None,
         version: int | None = None,
@@ -287,16 +291,19 @@ class Learner:
         """Yields each document's `triples`. A document is a text, or has `text` and `entities`.
 
         Args:
-          tagger: a token-classification model that finds entities where none are given.
-          names: in its place, a file of names, a list of them, or a dict of name to type.
+          tagger: a token-classification model that finds entities, in place of what was taught.
+          names: a file of names, a list of them, or a dict of name to type. They add to the
+            entities that documents have taught, unless `only_names`.
           ignore_case: whether the names match in any letter case.
           types: from an entity type that is found to the taught one that it stands for.
           output: a table with a row for each triple, or a graph: .graphml, .ttl or a folder.
         """
         from cl_jax.runtime.extraction import Extractor
 
-        finder = self._finders.choose(tagger, names, ignore_case)
-        extractor = Extractor(self._folder.pipeline(version), finder, types)
+        finding = self._finders.choose(
+            tagger, names, types, ignore_case=ignore_case, only_names=only_names
+        )
+        extractor = Extractor(self._folder.pipeline(version), finding)
         documents = readers.read_documents(data, ReadOptions.of(options))
         results = extractor.stream(documents, threshold, live=inputs.is_pipe(data))
         return extraction.written(results, output, data)
@@ -315,6 +322,7 @@ class Learner:
         tagger: str | os.PathLike[str] | None = None,
         names: Names | None = None,
         ignore_case: bool = False,
+        only_names: bool = False,
         types: Mapping[str, str] | None = None,
         **options: Any,
     ) -> Evaluation:
@@ -329,8 +337,10 @@ class Learner:
         if raw:
             if html:
                 raise UserError("--html has no page for --raw. Use --json.")
-            finder = self._finders.choose(tagger, names, ignore_case)
-            return commands.evaluate_raw(self._folder, data, asked, version, finder, types, options)
+            finding = self._finders.choose(
+                tagger, names, types, ignore_case=ignore_case, only_names=only_names
+            )
+            return commands.evaluate_raw(self._folder, data, asked, version, finding, options)
         if tagger or names or types:
             raise UserError("--tagger, --names and --type are for --raw.")
         return commands.evaluate(self._folder, data, asked, version, html, options)
@@ -410,6 +420,7 @@ class Learner:
         tagger: str | os.PathLike[str] | None = None,
         names: Names | None = None,
         ignore_case: bool = False,
+        only_names: bool = False,
         types: Mapping[str, str] | None = None,
         label_studio: bool = False,
         teach: bool = False,
@@ -429,8 +440,8 @@ class Learner:
         serving.serve(
             self._folder,
             Access.checked(host, port, token, no_token=no_token, allow_hosts=allow_hosts),
-            serving.Finding(
-                self._finders.choose(tagger, names, ignore_case), types, is_named=bool(tagger)
+            self._finders.choose(
+                tagger, names, types, ignore_case=ignore_case, only_names=only_names
             ),
             threads=threads,
             label_studio=label_studio,

@@ -74,8 +74,8 @@ class Model:
 
     def taught(self, rows: Sequence[Record]) -> "Model":
         encoder = _encoder(self._version.settings)
-        with encoder.lock:
-            draft = Draft(self._version, encoder)
+        with encoder.teaching() as reader:
+            draft = Draft(self._version, encoder, reader)
             if not draft.learn(rows) and draft.out_of_scope.rows == self._version.out_of_scope.rows:
                 return self
             arrays = formats.to_arrays(draft.finished())

@@ -127,6 +127,7 @@ class Evaluation(TypedDict):
     recall: NotRequired[float]
     f1: NotRequired[float]
     entity_f1: NotRequired[float]
+    entity_types: NotRequired[dict[str, float]]
     micro_f1: NotRequired[float]
     semeval_f1: NotRequired[float]
 
@@ -169,10 +170,19 @@ class Flip(TypedDict):
     change: Literal["broke", "mended", "still wrong"]
 
 
+class EntityChange(TypedDict):
+    """How well two versions find one type of entity."""
+
+    f1_before: float
+    f1_after: float
+    change: float
+
+
 class Difference(Change):
     """`before` and `after` are version numbers. The class that lost most comes first.
 
     `renamed` has the later name of each class that was renamed or merged, which all figures use.
+    With a taught entity finder, `largest_drop` covers the `entity_types` too.
     """
 
     before: int
@@ -194,6 +204,9 @@ class Difference(Change):
     recall_after: NotRequired[float]
     f1_before: NotRequired[float]
     f1_after: NotRequired[float]
+    entity_f1_before: NotRequired[float]
+    entity_f1_after: NotRequired[float]
+    entity_types: NotRequired[dict[str, EntityChange]]
 
 
 class VersionInfo(TypedDict):
@@ -225,7 +238,8 @@ class Info(TypedDict):
     """`classes` has each class's count of rows, and `joins` each relation's entity types.
 
     `promise` is None unless `calibrate` has set the threshold. `class_details` lists only the
-    classes that have a description or a former name.
+    classes that have a description or a former name. `entity_types` counts the entities that the
+    finder learns from.
     """
 
     format: int
@@ -242,6 +256,8 @@ class Info(TypedDict):
     several_labels: bool
     none: NoneInfo
     joins: dict[str, dict[str, list[str]]]
+    one_pass: bool
+    entity_types: dict[str, int]
     rows: int
     classes: dict[str, int]
     class_details: dict[str, ClassInfo]

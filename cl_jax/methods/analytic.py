@@ -1,6 +1,7 @@
 """Class means under a shared, shrunk covariance, on a frozen encoder."""
 
 import dataclasses
+from typing import cast
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
@@ -16,6 +17,9 @@ from cl_jax.method import (
     Task,
     with_rows_added,
 )
+from cl_jax.models.pretrained import Pretrained
+from cl_jax.models.sentences import SentenceModel
+from cl_jax.runtime.tokens.templates import SENTENCE_ALONE, Prompt
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,3 +48,13 @@ class AnalyticFromWordsUp(Analytic):
 
     def view(self, model: Model) -> Model:
         return model.with_features(Features.from_words_up(model.depth))
+
+
+class AnalyticInOnePass(Analytic):
+    """The same for a model of documents, which reads a sentence once for all its pairs."""
+
+    def prompt(self) -> Prompt:
+        return Prompt(SENTENCE_ALONE)
+
+    def view(self, model: Model) -> Model:
+        return SentenceModel.of(cast(Pretrained, model))

@@ -20,6 +20,8 @@ class Blueprint:
       lead: how many tokens come before a plain text.
       unrolled: whether each layer has params of its own, as `network.unstacked` gives them. That
         is for inference only. It compiles more slowly, and is faster on a few tokens.
+      states_layer, attention_layers: if these are set, counting from 1, the network gives no
+        feature, but every token's output of that layer and the attention weights of those.
     """
 
     architecture: Architecture
@@ -30,6 +32,8 @@ class Blueprint:
     recipe: Recipe = dataclasses.field(default_factory=Recipe)
     lead: int = 1
     unrolled: bool = False
+    states_layer: int = 0
+    attention_layers: range = range(0)
 
     @property
     def top(self) -> int:

@@ -35,7 +35,7 @@ class _Layer(nn.Module):
     @nn.compact
     def __call__(
         self, x: jax.Array, index: Array, batch: Batch, shared: PyTree
-    ) -> tuple[jax.Array, dict[Place, jax.Array]]:
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
         blueprint, architecture = self.blueprint, self.blueprint.architecture
         places = blueprint.places(self.top)
         narrow = self.top and places | {blueprint.pooling} == {"readout"}
@@ -45,6 +45,8 @@ class _Layer(nn.Module):
         x = architecture.layer(tools, x)
         if self.top and blueprint.whole:
             x = architecture.finish(tools, x)
+        if blueprint.attention_layers:
+            return x, {"states": x, "attention": tools.attention[0]}
 
         def read(place: Place) -> jax.Array:
             if place == "mean" and self.top and blueprint.embeds:
@@ -65,7 +67,7 @@ class Network(nn.Module):
     blueprint: Blueprint
 
     @nn.compact
-    def __call__(self, batch: Batch, train: bool = False, until: Until = "features") -> jax.Array:
+    def __call__(self, batch: Batch, train: bool = False, until: Until = "features") -> PyTree:
         """Until `lower` or `tokens`, it gives the lower or the top layers' output, `[P, T, D]`."""
         blueprint, lower = self.blueprint, self.blueprint.features.frozen_layers
 
@@ -96,15 +98,23 @@ class Network(nn.Module):
             x, batch = jnp.asarray(batch.states), batch._replace(states=None)
         if until == "lower":
             return x
+        tapped: PyTree = {}
         if upper := range(lower, blueprint.top - 1):
             x, tapped = stack(UPPER, x, upper, "kernel_inputs")
         top = _Layer(blueprint, train, top=True, name=LAST)
         x, last = top(x, np.array(blueprint.top - 1, np.int32), batch, shared)
         if until == "tokens":
             return x
+
+        def output(at: str, layer: int) -> jax.Array:
+            return last[at] if layer == blueprint.top else tapped[at][layer - lower - 1]
+
+        if blueprint.attention_layers:
+            attention = [output("attention", layer) for layer in blueprint.attention_layers]
+            return output("states", blueprint.states_layer), jnp.concatenate(attention, axis=1)
         parts = []
         for at, layer, length in blueprint.features.taps:
-            part = last[at] if layer == blueprint.top else tapped[at][layer - lower - 1]
+            part = output(at, layer)
             parts.append(part if length is None else length * unit(part))
         return jnp.concatenate(parts, axis=-1) if parts else last[blueprint.pooling]
 

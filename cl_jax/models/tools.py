@@ -17,7 +17,12 @@ _CORRECTED = "query", "ffn_in", "ffn_out"
 
 @dataclasses.dataclass(frozen=True)
 class PackedTools:
-    """The `Tools` of one layer on one batch. With `narrow`, only read-out tokens are needed."""
+    """The `Tools` of one layer on one batch.
+
+    Attributes:
+      narrow: whether only read-out tokens are needed.
+      attention: the weights of each call of `attend`, `[packs, heads, queries, keys]`.
+    """
 
     module: nn.Module
     blueprint: Blueprint
@@ -26,6 +31,7 @@ class PackedTools:
     dropout: layers.Dropout
     index: Array
     shared: PyTree
+    attention: list[jax.Array] = dataclasses.field(default_factory=list)
 
     @property
     def positions(self) -> tuple[jax.Array, jax.Array]:
@@ -58,7 +64,10 @@ class PackedTools:
         heads: int,
         bias: jax.Array | None = None,
     ) -> jax.Array:
-        return layers.attend(query, key, value, self._same_row(), heads, self.dropout, bias)[0]
+        visible = self._same_row()
+        mixed, weights = layers.attend(query, key, value, visible, heads, self.dropout, bias)
+        self.attention.append(weights)
+        return mixed
 
     def _same_row(self) -> jax.Array:
         return jnp.equal(self._needed(self.batch.slots)[:, :, None], self.batch.slots[:, None, :])
@@ -87,6 +96,8 @@ class UnrolledTools(PackedTools):
         heads: int,
         bias: jax.Array | None = None,
     ) -> jax.Array:
+        if self.blueprint.attention_layers:  # The fused operator does not show its weights.
+            return super().attend(query, key, value, heads, bias)
         hidden = jnp.where(self._same_row(), 0.0, -1e30)[:, None]
         parts = (x.reshape(*x.shape[:2], heads, -1) for x in (query, key, value))
         mixed = operators.attention(*parts, hidden if bias is None else hidden + bias)

@@ -17,7 +17,7 @@ Item = TypeVar("Item", Record, Document)
 
 
 def rows_at_once(classes: int) -> int:
-    return min(_MOST_ROWS, _MOST_SCORES // classes)
+    return min(_MOST_ROWS, _MOST_SCORES // max(classes, 1))
 
 
 def chunks(items: Iterable[Item], most: int, *, live: bool = False) -> Iterator[list[Item]]:

@@ -46,6 +46,9 @@ class TypeRules:
         listed = {label: [sorted(side) for side in joins[label]] for label in sorted(joins)}
         return TypeRules(listed, sorted(seen.union(self.seen)))
 
+    def with_seen(self, types: Iterable[str]) -> "TypeRules":
+        return TypeRules(self.joins, sorted({*self.seen, *types}))
+
     def without(self, *labels: str) -> "TypeRules":
         joins = {label: sides for label, sides in self.joins.items() if label not in labels}
         return TypeRules(joins, self.seen)

@@ -11,20 +11,26 @@ import numpy as np
 import tokenizers
 
 from . import cores
-from .answers import Answer, AnswerOptions
+from .answers import Answer, AnswerOptions, Extraction
 from .chunks import chunks, rows_at_once
 from .decision import Decision, SeveralLabels
 from .entity_types import TypeRules
 from .errors import UserError
+from .extraction import Extractor, Finding, no_tagger
+from .names import NameFinder
+from .one_pass.finder import TaughtFinder
+from .one_pass.negation import Negation
+from .one_pass.passes import Insides, Passes, Tokens
 from .pipeline import Pipeline
-from .records import parsing
+from .records import documents, parsing
 from .tokens.templates import Prompt, Template, TokenRow
 from .tokens.tokenizer import OffsetlessTokenizer, SpecialTokens, Tokenizer
 from .tokens.windows import mean_of_windows, windows
 
-# Format 2 adds `email` and `several_labels`.
+# Format 2 adds `email`, `several_labels`, `one_pass` and the finder.
 FORMAT = 2
 SETTINGS = "export.json"
+FINDER = "finder.npz"
 _TOKENS_A_BATCH = 256
 _MOST_PADDING = 24
 
@@ -85,6 +91,11 @@ class Export(Pipeline):
         self._on_all_cores = _session(encoder, self._threads)
         self._on_one_core = _session(encoder, 1) if self._threads > 1 else self._on_all_cores
         self._head = _session(folder / "head.onnx", 1)
+        if settings.get("one_pass"):
+            self.passes = Passes(self._read_sentences, Negation.of(tokenizer))
+        if settings.get("finds_entities"):
+            with np.load(folder / FINDER) as arrays:
+                self.finder = TaughtFinder.from_arrays(arrays)
 
     def predict(
         self,
@@ -97,14 +108,25 @@ class Export(Pipeline):
         keep_going: bool = False,
     ) -> list[Answer]:
         """Answers a list of texts or of dicts, as `Learner.predict` does."""
-        if isinstance(rows, str | bytes | os.PathLike | Mapping):
-            raise UserError("An export takes a list of rows. Put a single row in a list.")
+        _require_list(rows)
         options = AnswerOptions(top_k, abstain, threshold, explain).checked()
         records = parsing.of_objects(rows, "record", self.text_columns, keep_going=keep_going)
         if keep_going:
             records = self.with_faults_marked(records)
         parts = chunks(records, rows_at_once(len(self.labels)))
         return [answer for part in parts for answer in self.answers(part, options)]
+
+    def extract(
+        self,
+        rows: Iterable[Any],
+        *,
+        threshold: float | None = None,
+        names: Mapping[str, str | None] | None = None,
+    ) -> list[Extraction]:
+        """Gives each document's triples, as `Learner.extract` does. `names` maps to types."""
+        _require_list(rows)
+        finding = Finding(NameFinder(names.items()), "beside") if names else Finding(no_tagger)
+        return list(Extractor(self, finding).stream(documents.of_objects(rows), threshold))
 
     def encode(self, rows: Sequence[TokenRow]) -> np.ndarray:
         window = self.settings["window"]
@@ -140,6 +162,17 @@ class Export(Pipeline):
 
     def warm_up(self) -> None:
         self.predict(["<e1>a</e1> <e2>b</e2>" if self.pairs else "a"], abstain=False)
+
+    def _read_sentences(self, sentences: Sequence[Tokens]) -> Iterator[tuple[Tokens, Insides]]:
+        for tokens in sentences:
+            row = TokenRow(list(tokens), 0, len(tokens), ((0, 0), (0, 0)), "good")
+            states, attention = self._on_all_cores.run(["states", "attention"], _inputs([row]))
+            yield tokens, Insides(states[0], attention[0])
+
+
+def _require_list(rows: Iterable[Any]) -> None:
+    if isinstance(rows, str | bytes | os.PathLike | Mapping):
+        raise UserError("An export takes a list of rows. Put a single row in a list.")
 
 
 def _session(path: Path, threads: int) -> Any:

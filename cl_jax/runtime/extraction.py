@@ -3,14 +3,14 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from .answers import Answer, AnswerOptions, Entity, Extraction, Triple
 from .chunks import chunks
 from .errors import UserError, quote, warn
 from .pipeline import Pipeline
 from .records import sentences
-from .records.documents import Document, Mention
+from .records.documents import Document, Mention, in_order
 from .records.entities import Span
 from .records.record import EntityTypes, Record
 from .tokens.templates import TooLong
@@ -22,8 +22,48 @@ Item = TypeVar("Item")
 _DOCUMENTS_AT_ONCE = 64
 _PAIRS_AT_ONCE = 1024
 _BETWEEN_PAUSES = 16
-_SENTENCES_AT_ONCE = 256
+_SENTENCES_AT_ONCE = 64
 _MOST_TYPES_NOTICED = 20
+_MOST_TYPE_PAIRS_KEPT = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """How entities are found in a document that lists none.
+
+    Attributes:
+      find: the user's tagger or names, or else what serves a model that has no taught finder.
+      taught: whether a taught finder works `alone`, `beside` that, or `never`.
+      types: from an entity type that is found to the taught one that it stands for.
+    """
+
+    find: EntityFinder
+    taught: Literal["alone", "beside", "never"] = "alone"
+    types: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def mentions(self, pipeline: Pipeline, sentences: Sequence[str]) -> list[list[Mention]]:
+        if pipeline.finder is None or self.taught == "never":
+            return self.find(sentences)
+        taught = pipeline.find_entities(sentences)
+        if self.taught == "alone":
+            return taught
+        return list(map(_with_taught, self.find(sentences), taught))
+
+
+class Analysis(NamedTuple):
+    """A document's entities, given or found, under their taught types; and its triples."""
+
+    mentions: list[Mention]
+    extraction: Extraction
+
+
+class _Sentence(NamedTuple):
+    """Its mentions count the document's characters, and are None if still to be found."""
+
+    number: int
+    document: Document
+    span: Span
+    mentions: list[Mention] | None
 
 
 class _Candidate(NamedTuple):
@@ -34,19 +74,16 @@ class _Candidate(NamedTuple):
 
 
 class Extractor:
-    """`types` maps an entity type that is found to the taught one that it stands for."""
-
-    def __init__(
-        self, pipeline: Pipeline, find: EntityFinder, types: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, pipeline: Pipeline, finding: Finding) -> None:
         if not pipeline.pairs:
             raise UserError(
                 "extract needs a model of entity pairs, but this one reads plain texts."
             )
         self._pipeline = pipeline
         self._rules = pipeline.type_rules
-        self._find = find
-        self._types = dict(types or {})
+        self._finding = finding
+        self._types = finding.types
+        self._fitting: dict[EntityTypes, bool] = {}
         self._noticed_types: set[str] = set()
         for kind in self._types.values():
             if not self._rules.matching(kind):
@@ -68,75 +105,55 @@ class Extractor:
     def extract(
         self, documents: Sequence[Document], threshold: float | None, pause: Pause | None = None
     ) -> list[Extraction]:
+        return [analysis.extraction for analysis in self.analyse(documents, threshold, pause)]
+
+    def analyse(
+        self, documents: Sequence[Document], threshold: float | None, pause: Pause | None = None
+    ) -> list[Analysis]:
         """With a `pause`, it works in small steps and calls that between them."""
         options = AnswerOptions(threshold=threshold).checked()
-        results = list(map(_without_triples, documents))
-        for step in _steps(self._candidates(documents, pause), _PAIRS_AT_ONCE, pause):
-            answers = self._answers([candidate.record for candidate in step], options)
-            for (number, head, tail, record), answer in zip(step, answers, strict=True):
-                if answer["label"] is not None:
-                    text = documents[number].text
-                    triple = Triple(
-                        head=_entity(text, head),
-                        relation=answer["label"],
-                        tail=_entity(text, tail),
-                        score=answer["score"],
-                        sentence=record.text,
-                    )
-                    results[number]["triples"].append(triple)
+        results = [Analysis([], _without_triples(document)) for document in documents]
+        for some in _steps(_sentences(documents), _SENTENCES_AT_ONCE, pause):
+            pipeline = self._pipeline.remembering()
+            candidates = []
+            for sentence, mentions in zip(some, self._mentions(pipeline, some), strict=True):
+                results[sentence.number].mentions.extend(mentions)
+                candidates += self._candidates(sentence, mentions)
+            for step in _steps(candidates, _PAIRS_AT_ONCE, pause):
+                answers = _answers(pipeline, [candidate.record for candidate in step], options)
+                for candidate, answer in zip(step, answers, strict=True):
+                    text = documents[candidate.document].text
+                    triples = results[candidate.document].extraction["triples"]
+                    if answer["label"] is not None:
+                        triples.append(_triple(text, candidate, answer["label"], answer["score"]))
         return results
 
-    def with_entities(self, documents: Sequence[Document], pause: Pause | None) -> list[Document]:
-        """Finds the entities of documents that list none, and gives all their taught types."""
-        spans = [sentences.split(document) for document in documents]
-        found = zip(documents, self._mentions(documents, spans, pause), strict=True)
-        return [dataclasses.replace(item, mentions=tuple(mentions)) for item, mentions in found]
-
-    def _answers(self, records: Sequence[Record], options: AnswerOptions) -> list[Answer]:
-        """A pair whose entities are too long for the encoder is left out."""
-        try:
-            return self._pipeline.answers(records, options)
-        except TooLong:
-            records = self._pipeline.with_faults_marked(records)
-        for origin in {record.origin for record in records if record.fault}:
-            warn(f"{origin}: a pair of entities is too long to read, and is left out.")
-        return self._pipeline.answers(records, options)
-
-    def _candidates(
-        self, documents: Sequence[Document], pause: Pause | None
-    ) -> Iterator[_Candidate]:
-        fitting: dict[EntityTypes, bool] = {}
-
-        def fit(head: Mention, tail: Mention) -> bool:
-            types = head.type, tail.type
-            if types not in fitting:
-                fitting[types] = bool(self._rules.fits(self._pipeline.labels, [types]).any())
-            return fitting[types]
-
-        spans = [sentences.split(document) for document in documents]
-        for number, mentions in enumerate(self._mentions(documents, spans, pause)):
-            document = documents[number]
-            for sentence, pair in sentences.pairs(document, spans[number], mentions, fit):
-                yield _Candidate(number, *pair, sentences.record(document, sentence, pair))
-
-    def _mentions(
-        self, documents: Sequence[Document], spans: Sequence[Sequence[Span]], pause: Pause | None
-    ) -> list[list[Mention]]:
-        """Gives each document's listed entities, or else those that the finder finds."""
-        mentions = [list(document.mentions or ()) for document in documents]
-        raw_sentences = [
-            (number, start, end)
-            for number, document in enumerate(documents)
-            if document.mentions is None
-            for start, end in spans[number]
-        ]
-        for batch in _steps(raw_sentences, _SENTENCES_AT_ONCE, pause):
-            found = self._find([documents[number].text[start:end] for number, start, end in batch])
-            for (number, start, _), inside in zip(batch, found, strict=True):
-                mentions[number] += [
-                    m._replace(start=start + m.start, end=start + m.end) for m in inside
+    def _mentions(self, pipeline: Pipeline, some: Sequence[_Sentence]) -> Iterator[list[Mention]]:
+        """Yields each sentence's listed entities, or else those that are found."""
+        texts = [s.document.text[slice(*s.span)] for s in some if s.mentions is None]
+        found = iter(self._finding.mentions(pipeline, texts) if texts else ())
+        for _, _, (start, _), mentions in some:
+            if mentions is None:
+                mentions = [
+                    m._replace(start=start + m.start, end=start + m.end) for m in next(found)
                 ]
-        return [list(map(self._with_taught_type, listed)) for listed in mentions]
+            yield list(map(self._with_taught_type, mentions))
+
+    def _candidates(self, sentence: _Sentence, mentions: Sequence[Mention]) -> list[_Candidate]:
+        number, document, span, _ = sentence
+        return [
+            _Candidate(number, *pair, sentences.record(document, span, pair))
+            for pair in sentences.pairs(document.origin, mentions, self._fit)
+        ]
+
+    def _fit(self, head: Mention, tail: Mention) -> bool:
+        types = head.type, tail.type
+        if types in self._fitting:
+            return self._fitting[types]
+        fits = bool(self._rules.fits(self._pipeline.labels, [types]).any())
+        if len(self._fitting) < _MOST_TYPE_PAIRS_KEPT:
+            self._fitting[types] = fits
+        return fits
 
     def _with_taught_type(self, mention: Mention) -> Mention:
         if mention.type is None:
@@ -155,6 +172,48 @@ class Extractor:
                 f"({', '.join(self._rules.seen)}), so its pairs are left out. If it stands for "
                 f"one, give --type {quote(kind)[1:-1]}=TAUGHT."
             )
+
+
+def no_tagger(sentences: Sequence[str]) -> list[list[Mention]]:
+    raise UserError(
+        "The export has no tagger, and was taught no entities. List each document's `entities`, or "
+        "give names."
+    )
+
+
+def _sentences(documents: Sequence[Document]) -> Iterator[_Sentence]:
+    for number, document in enumerate(documents):
+        for span, listed in sentences.with_mentions(document):
+            yield _Sentence(number, document, span, None if document.mentions is None else listed)
+
+
+def _with_taught(named: Sequence[Mention], taught: Sequence[Mention]) -> list[Mention]:
+    """A name wins over a taught entity that it overlaps, and takes its type if it has none."""
+    types = {mention.span: mention.type for mention in taught}
+    typed = [name._replace(type=name.type or types.get(name.span)) for name in named]
+    apart = [m for m in taught if all(m.end <= n.start or n.end <= m.start for n in named)]
+    return list(in_order(typed + apart))
+
+
+def _answers(pipeline: Pipeline, records: Sequence[Record], options: AnswerOptions) -> list[Answer]:
+    """A pair whose entities are too long for the encoder is left out."""
+    try:
+        return pipeline.answers(records, options)
+    except TooLong:
+        records = pipeline.with_faults_marked(records)
+    for origin in {record.origin for record in records if record.fault}:
+        warn(f"{origin}: a pair of entities is too long to read, and is left out.")
+    return pipeline.answers(records, options)
+
+
+def _triple(text: str, candidate: _Candidate, relation: str, score: float) -> Triple:
+    return Triple(
+        head=_entity(text, candidate.head),
+        relation=relation,
+        tail=_entity(text, candidate.tail),
+        score=score,
+        sentence=candidate.record.text,
+    )
 
 
 def _steps(items: Iterable[Item], size: int, pause: Pause | None) -> Iterator[list[Item]]:

@@ -2,18 +2,13 @@
 
 import collections
 import itertools
-import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .errors import UserError, quote, warn
+from .one_pass.words import WORD
 from .records.documents import Mention
-
-_UNSPACED_SCRIPTS = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af"
-_COMBINING = r"\u0300-\u036f\u0900-\u0963\u0966-\u0dff"
-# A word of a script that has spaces, or else one character.
-_WORD = re.compile(rf"(?:[^\W_{_UNSPACED_SCRIPTS}]|[{_COMBINING}])+|\S")
 
 
 class Name(NamedTuple):
@@ -31,7 +26,7 @@ class NameFinder:
         self._ignore_case = ignore_case
         meanings = collections.defaultdict(set)
         for name in itertools.starmap(Name, names):
-            meanings[self._key(_WORD.findall(name.text))].add(name)
+            meanings[self._key(WORD.findall(name.text))].add(name)
         meanings.pop((), None)
         if not meanings:
             raise UserError("The list of names is empty.")
@@ -45,7 +40,7 @@ class NameFinder:
         return _words(map(str.casefold, words) if self._ignore_case else words)
 
     def _mentions(self, text: str) -> Iterator[Mention]:
-        matches = list(_WORD.finditer(text))
+        matches = list(WORD.finditer(text))
         words = self._key(match[0] for match in matches)
         place = 0
         while place < len(words):

@@ -1,8 +1,10 @@
 """From records to answers: tokens, then a feature, then scores, then the decision."""
 
 import abc
+import copy
 import dataclasses
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -12,6 +14,10 @@ from .decision import Decision, SeveralLabels
 from .entity_types import TypeRules
 from .errors import UserError
 from .limits import DIGITS
+from .one_pass.finder import TaughtFinder
+from .one_pass.passes import Passes
+from .one_pass.words import WordReader
+from .records.documents import Mention
 from .records.parsing import wrong_kind
 from .records.record import Record
 from .tokens.templates import Template, TokenRow, TooLong
@@ -21,6 +27,7 @@ UNREADABLE = "the encoder can read none of the text"
 MISFIT = "no relation joins entities of these types"
 # An earlier message decides only if its best score, times this, beats all of the sender's own.
 _QUOTED_WEIGHT = 0.45
+_BYTES_REMEMBERED = 2**27
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +67,8 @@ class Pipeline(abc.ABC):
       knows_out_of_scope: whether it was taught rows of no class.
       text_columns: those that were joined into each taught text, if there were several.
       email: whether a text is an e-mail, of which the best passage decides.
+      passes: what reads the sentences of a model of documents, which needs no `encode`.
+      finder: the one that its documents taught.
     """
 
     labels: Sequence[str]
@@ -72,6 +81,8 @@ class Pipeline(abc.ABC):
     knows_out_of_scope: bool
     text_columns: Sequence[str]
     email: bool
+    passes: Passes | None = None
+    finder: TaughtFinder | None = None
 
     @property
     def several_labels(self) -> bool:
@@ -83,7 +94,7 @@ class Pipeline(abc.ABC):
 
     @abc.abstractmethod
     def encode(self, rows: Sequence[TokenRow]) -> np.ndarray:
-        """Gives `[n, width]` features."""
+        """Gives `[n, width]` features, from a pass over each row."""
 
     @abc.abstractmethod
     def score(
@@ -94,6 +105,29 @@ class Pipeline(abc.ABC):
     @abc.abstractmethod
     def warm_up(self) -> None:
         """Does now whatever would make a first answer slow."""
+
+    def remembering(self) -> Self:
+        """Gives a copy, for one thread, that reads a sentence once for its entities and pairs."""
+        pipeline = copy.copy(self)
+        pipeline.passes = self.passes and self.passes.remembering(_BYTES_REMEMBERED)
+        return pipeline
+
+    def find_entities(self, sentences: Sequence[str]) -> list[list[Mention]]:
+        """Runs the taught `finder`."""
+        assert self.finder and self.passes
+        reader = WordReader(self.passes, self.template.tokenizer, self.most_tokens)
+        return self.finder.find(reader, sentences)
+
+    def features_of(self, rows: Sequence[TokenRow]) -> np.ndarray:
+        """Gives `[n, width]` for one row or more."""
+        if self.passes is None:
+            return self.encode(rows)
+        sentences = [tuple(row.tokens) for row in rows]
+        return self.passes.pair_features(sentences, [row.entities for row in rows])
+
+    def require_classes(self) -> None:
+        if not self.labels:
+            raise UserError("The model knows only entity types so far. Teach it a relation first.")
 
     def nearest(self, feature: np.ndarray, label: str | None = None) -> list[Neighbour]:
         """Lists the most alike of the taught rows, or of one class's, if their texts are kept."""
@@ -116,6 +150,7 @@ class Pipeline(abc.ABC):
         self, records: Sequence[Record], abstain: bool, reuse: Assessment | None = None
     ) -> Assessment:
         """Does the work of `assess`, and takes no text for an e-mail."""
+        self.require_classes()
         tokens = self._tokens(records)
         fits = self.type_rules.fits(self.labels, (record.types for record in records))
         reasons: list[str | None] = [record.fault or EMPTY for record in records]
@@ -131,7 +166,7 @@ class Pipeline(abc.ABC):
             if reuse is not None and reuse.reasons == reasons:
                 features[wanted] = reuse.features[wanted]
             else:
-                features[wanted] = self.encode([tokens[place] for place in wanted])
+                features[wanted] = self.features_of([tokens[place] for place in wanted])
             gaps = np.array([records[place].gap() for place in wanted], np.float32)
             scores[wanted], probabilities[wanted] = self.score(features[wanted], gaps, fits[wanted])
         return Assessment(reasons, hard_to_read, features, scores, probabilities)

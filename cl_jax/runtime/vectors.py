@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 # NumPy's or JAX's. This package cannot name the latter.
 Array: TypeAlias = Any
+_LINEAR_PART = 0.4
 
 
 def unit(vectors: Array) -> Array:
@@ -24,3 +25,12 @@ def whitened(features: Array, center: Array | None, whitener: Array | None) -> A
 
 def _squared_length(vectors: Array) -> Array:
     return (vectors * vectors).sum(axis=-1)
+
+
+def quadratic_kernel(rows: Array, support: Array) -> Array:
+    """Gives k(x, y) = (d² + 2cd) / (1 + 2c) with d = x · y, as `[rows, support]`.
+
+    It is 1 for two equal vectors of length one. Saved models depend on c.
+    """
+    dots = rows @ support.T
+    return dots * (dots + 2 * _LINEAR_PART) / (1 + 2 * _LINEAR_PART)

@@ -12,6 +12,9 @@
     gates.*     what tells them from each class                           2
     several.*   the weights and offsets for several labels a row          3
     passages    JSON lines of an e-mail's digest and taught passages      3
+    relations.* the kernel regression of a model of documents             3
+    finder.*    its entity finder, with the keys of `TaughtFinder`        3
+    sentences   JSON lines of the finder's sentences and their entities   3
 
 Format 3 adds the header's keys from `revision` on. A key never changes its meaning, and a later
 one needs a default here for the versions that lack it.
@@ -24,10 +27,20 @@ from typing import Any
 import numpy as np
 
 from cl_jax.data.recipe import Recipe, Step
-from cl_jax.runtime.decision import Calibration, Decision, GateCurve, Gates, Promise, SeveralLabels
+from cl_jax.runtime.decision import (
+    Calibration,
+    Decision,
+    GateCurve,
+    Gates,
+    Promise,
+    Relations,
+    SeveralLabels,
+)
 from cl_jax.runtime.entity_types import TypeRules
+from cl_jax.runtime.one_pass.finder import TaughtFinder, WordSpan
 from cl_jax.storage.classes import ClassEntry, ClassTable
 from cl_jax.storage.sample import Sample, digest_array
+from cl_jax.storage.sentences import Entities, TaughtSentence
 from cl_jax.storage.version import (
     EncoderRecord,
     KeptText,
@@ -41,6 +54,7 @@ from cl_jax.storage.version import (
 Arrays = Mapping[str, np.ndarray]
 Json = Mapping[str, Any]
 _GATE_KEYS = "center", "weights", "offsets", "active", "anchors", "opposed"
+_RELATION_KEYS = "center", "scale", "support", "coefficients", "offsets"
 _TOKEN_KEYS = "tokens", "lengths", "readout", "type_start", "entities"
 _PROMISE_KEYS = "threshold", "precision", "confidence", "rows", "coverage", "stale"
 # What a stored method means where it lacks a setting that came later, if not the default.
@@ -62,20 +76,24 @@ def to_arrays(version: Version) -> dict[str, np.ndarray]:
         arrays |= {f"gates.{key}": np.asarray(getattr(gates, key)) for key in _GATE_KEYS}
     if isinstance(decision := version.decision, SeveralLabels):
         arrays |= {"several.weights": decision.weights, "several.offsets": decision.offsets}
+    if isinstance(decision, Relations):
+        arrays |= {f"relations.{key}": getattr(decision, key) for key in _RELATION_KEYS}
+        arrays["relations.support"] = decision.support.astype(np.float16)
+    arrays |= _entity_arrays(version.entities)
     return arrays | {f"state.{key}": array for key, array in version.state.items()}
 
 
 def from_arrays(arrays: Arrays) -> Version:
     header = json.loads(arrays["header"].tobytes())
-    state = {key.removeprefix("state."): arrays[key] for key in arrays if key.startswith("state.")}
     return Version(
         settings=_settings(header),
         classes=_classes(header),
-        state=state,
+        state=_under("state.", arrays),
         decision=_decision(header, arrays),
         type_rules=TypeRules(header.get("joins", {}), header.get("types", [])),
         taught=_taught(arrays),
         out_of_scope=_out_of_scope(header, arrays),
+        entities=_entities(arrays),
     )
 
 
@@ -112,6 +130,7 @@ def header_of(version: Version) -> dict[str, Any]:
         "closed": classes.closed,
         "email": settings.email,
         "several_labels": settings.several_labels,
+        "one_pass": settings.one_pass,
         "promise": decision.promise and {k: getattr(decision.promise, k) for k in _PROMISE_KEYS},
     }
 
@@ -125,6 +144,7 @@ def _settings(header: Json) -> Settings:
         text_columns=tuple(header.get("text_columns", ())),
         email=header.get("email", False),
         several_labels=header.get("several_labels", False),
+        one_pass=header.get("one_pass", False),
         updates=header["updates"],
         revision=header.get("revision", 1),
     )
@@ -189,6 +209,9 @@ def _decision(header: Json, arrays: Arrays) -> Decision:
         held_out_rows=fitted["rows"],
         promise=Promise(**header["promise"]) if header.get("promise") else None,
     )
+    if stored := _under("relations.", arrays):
+        regression: dict[str, Any] = {key: stored[key].astype(np.float32) for key in _RELATION_KEYS}
+        return Relations(**vars(decision), **regression)
     if "several.weights" not in arrays:
         return decision
     return SeveralLabels(
@@ -278,6 +301,37 @@ def _out_of_scope(header: Json, arrays: Arrays) -> OutOfScope:
         },
         sample=_sample(arrays, "none") if "none.digests" in arrays else None,
     )
+
+
+def _entity_arrays(entities: Entities) -> dict[str, np.ndarray]:
+    if entities.finder is None:
+        return {}
+    lines = (
+        _line(digest, sorted(sentence.entities), sorted(sentence.checked), sentence.text)
+        for digest, sentence in entities.sentences.items()
+    )
+    arrays = {f"finder.{key}": array for key, array in entities.finder.to_arrays().items()}
+    return arrays | {"sentences": np.frombuffer(b"".join(lines), np.uint8)}
+
+
+def _entities(arrays: Arrays) -> Entities:
+    """The sentences' states are the finder's own."""
+    if "sentences" not in arrays:
+        return Entities()
+    finder = TaughtFinder.from_arrays(_under("finder.", arrays))
+    by_sentence = np.split(finder.states, finder.lengths.cumsum()[:-1])
+    sentences = {}
+    for line, states in zip(bytes(arrays["sentences"]).splitlines(), by_sentence, strict=True):
+        digest, spans, checked, text = json.loads(line)
+        entities = frozenset(WordSpan(*span) for span in spans)
+        sentences[bytes.fromhex(digest)] = TaughtSentence(
+            entities, frozenset(checked), states, text
+        )
+    return Entities(sentences, finder)
+
+
+def _under(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
+    return {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
 
 
 def _json_array(value: Any) -> np.ndarray:

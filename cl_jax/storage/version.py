@@ -14,6 +14,7 @@ from cl_jax.runtime.records.entities import Span
 from cl_jax.runtime.records.record import EntityTypes, Record
 from cl_jax.storage.classes import ClassTable
 from cl_jax.storage.sample import Sample
+from cl_jax.storage.sentences import Entities
 
 Kind = Literal["text", "relation"]
 # A head scores by the rules of the revision that it was saved in. See `Shortcuts.at_revision`.
@@ -21,6 +22,7 @@ REVISION = 2
 # Scores are for traffic in which this share of rows belongs to no taught class.
 DEFAULT_OUT_OF_SCOPE_SHARE = 0.2
 _UNRELATED_PAIRS_SHARE = 0.8
+_SHARE_BOUNDS = 0.01, 0.99
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Settings:
       keeps_rows: whether the taught texts are stored.
       text_columns: those that were joined into each text, if there were several.
       email, several_labels: whether a text is an e-mail, and a row has any number of labels.
+      one_pass: whether it is a model of documents, which reads a sentence once for all its pairs.
       updates: how many times the model has learnt, which seeds the next time.
     """
 
@@ -52,6 +55,7 @@ class Settings:
     text_columns: tuple[str, ...] = ()
     email: bool = False
     several_labels: bool = False
+    one_pass: bool = False
     updates: int = 0
     revision: int = REVISION
 
@@ -129,14 +133,28 @@ class Version:
     type_rules: TypeRules = dataclasses.field(default_factory=TypeRules)
     taught: TaughtRows = dataclasses.field(default_factory=TaughtRows)
     out_of_scope: OutOfScope = dataclasses.field(default_factory=OutOfScope)
+    entities: Entities = dataclasses.field(default_factory=Entities)
 
     @property
     def out_of_scope_share(self) -> float:
-        """Whoever teaches pairs without a relation will ask about pairs that mostly have none."""
+        """It is the user's, or else that of the documents' pairs whose types fit a relation.
+
+        Rows of single pairs were picked by someone, so they do not tell. Most pairs have none.
+        """
+        rows = self.out_of_scope.rows
         if self.out_of_scope.share:
             return self.out_of_scope.share
-        has_unrelated_pairs = self.settings.pairs and self.out_of_scope.rows
-        return _UNRELATED_PAIRS_SHARE if has_unrelated_pairs else DEFAULT_OUT_OF_SCOPE_SHARE
+        of_documents = {digest: row for digest, row in rows.items() if not row.general}
+        if not (self.settings.pairs and rows):
+            return DEFAULT_OUT_OF_SCOPE_SHARE
+        if not of_documents:
+            return _UNRELATED_PAIRS_SHARE
+        related = {digest for digest, _ in self.taught.labelled}
+        types = (row.types for digest, row in of_documents.items() if digest not in related)
+        unrelated = int(self.type_rules.fits(self.classes.names(), types).any(axis=1).sum())
+        return round(
+            float(np.clip(unrelated / max(unrelated + len(related), 1), *_SHARE_BOUNDS)), 2
+        )
 
     def digests(self) -> set[bytes]:
         """Lists all that is taught, as a class or as out of scope."""

@@ -98,7 +98,7 @@ def stalls(scratch: Path, texts: list[str]) -> dict[str, Any]:
     entities = [{"start": 2 * n, "end": 2 * n + 1} for n in range(3000)]
     crowded = {"text": "a " * 3000, "entities": [*entities, {"start": 0, "end": 5999}]}
     dots = "." * 999_000
-    cases = {
+    cases: dict[str, tuple[Any, list[dict[str, Any]]]] = {
         "model": (texts[0], [{"rows": [dots]}, {"rows": ["." * 4096] * 30}]),
         "pairs": (
             "<e1>Ada</e1> founded <e2>Acme</e2>",
@@ -122,7 +122,7 @@ def export_server(scratch: Path, texts: list[str]) -> dict[str, Any]:
     folder = scratch / "export"
     python = scratch / "venv/bin/python"
     subprocess.run([sys.executable, "-m", "venv", scratch / "venv"], check=True)
-    install = [python, "-m", "pip", "install", "-qr", folder / "requirements-serve.txt"]
+    install: list[Any] = [python, "-m", "pip", "install", "-qr", folder / "requirements-serve.txt"]
     subprocess.run(install, check=True)
     files = (path for path in (scratch / "venv").rglob("*") if not path.is_symlink())
     size = sum(path.stat().st_size for path in files if path.is_file())
@@ -177,7 +177,14 @@ def commands(scratch: Path, other: Path) -> dict[str, Any]:
     """Each copy teaches its own model, and has warm caches."""
 
     def run(checkout: Path, command: str, *words: Any) -> None:
-        line = [sys.executable, "-m", "cl_jax", command, scratch / checkout.name / "m", *words]
+        line: list[Any] = [
+            sys.executable,
+            "-m",
+            "cl_jax",
+            command,
+            scratch / checkout.name / "m",
+            *words,
+        ]
         subprocess.run(line, cwd=checkout, check=True, capture_output=True, input=b"Lost my card")
 
     figures = {}

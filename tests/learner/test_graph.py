@@ -76,7 +76,10 @@ def test_each_kind_of_file_reads_back(tmp_path):
 def test_names_keep_their_ids_and_may_match_in_any_case(tmp_path):
     path = saved(tmp_path, "id,name,type,aliases\n7,Aspirin,Drug,ASA; acetylsalicylic acid\n")
     for ignore_case, count in ((False, 1), (True, 2)):
-        (found,) = extraction.Finders().choose(None, path, ignore_case)(["aspirin or ASA"])
+        finding = extraction.Finders().choose(
+            None, path, None, ignore_case=ignore_case, only_names=True
+        )
+        (found,) = finding.find(["aspirin or ASA"])
         assert [(mention.type, mention.id) for mention in found] == [("Drug", "7")] * count
     with pytest.warns(DataWarning, match="'Paris' has the types"):
         assert NameFinder([("Paris", "Loc"), ("Paris", "Peop")])(["Paris"])[0][0].type is None
@@ -96,6 +99,6 @@ def test_raw_figures_fall_with_the_entities_that_are_not_found(extractor, tmp_pa
     fewer = saved(tmp_path, "".join(f"{n}\t{t}\n" for n, t in list(NAMES.items())[1:]), "n.txt")
     file = saved(tmp_path, json.dumps(test), "test.json")
     words = ["evaluate", str(extractor._folder.store.folder), str(file), "--raw", "--json"]
-    assert cli.main([*words, "--names", str(fewer)]) == 0
+    assert cli.main([*words, "--names", str(fewer), "--only-names"]) == 0
     partial = json.loads(capsys.readouterr().out)
     assert partial["entity_f1"] < 100 and partial["recall"] < whole["recall"]

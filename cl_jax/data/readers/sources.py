@@ -30,7 +30,7 @@ class Reading:
 
     format: str = ""
     columns: dict[str, str] = dataclasses.field(default_factory=dict)
-    documents: int = 0
+    documents: list[Document] = dataclasses.field(default_factory=list)
 
 
 class _Tally:
@@ -67,14 +67,17 @@ def read(
     Where labels are not asked for, a row with no text is no fault: its `text` is empty. An
     annotated document is then one row, unless `pairs` asks for its entity pairs.
     """
+    keeps_documents = reading is not None
     reading = reading or Reading()
     tally = _Tally()
     check = plausibility.Check(options, labelled, known_labels)
     found = _rows(source, options, labelled, pairs, reading, tally)
     if labelled and options.several_labels:
         found = label_columns.gathered(found, options)
+    if keeps_documents:
+        found = _noting_documents(found, reading)
     is_first = True
-    for record, spelling, mended in _parsed(found, options, labelled, reading, tally):
+    for record, spelling, mended in _parsed(found, options, labelled, tally):
         if mended:
             tally.add(record.origin, _HALF_CHARACTER)
         if is_first and record.text:
@@ -120,14 +123,20 @@ def unlabelled(path: str, pairs: bool) -> list[Record]:
     return records
 
 
+def _noting_documents(found: Iterator[Event], reading: Reading) -> Iterator[Event]:
+    for origin, row in found:
+        if type(row) is Document:
+            reading.documents.append(row)
+        yield origin, row
+
+
 def _parsed(
-    found: Iterator[Event], options: ReadOptions, labelled: bool, reading: Reading, tally: _Tally
+    found: Iterator[Event], options: ReadOptions, labelled: bool, tally: _Tally
 ) -> Iterator[Parsed]:
     first_without_label = None
     any_parsed = False
     for origin, row in found:
         if type(row) is Document:
-            reading.documents += 1
             any_parsed = True
             yield from (Parsed(record, record.label) for record in sentences.records(row))
             continue

@@ -1,7 +1,7 @@
 """`evaluate` and `diff`: answering labelled rows, and turning the answers into figures."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from cl_jax.data import readers, writing
 from cl_jax.data.readers import Record, Source
@@ -9,10 +9,12 @@ from cl_jax.learner import history, inputs, prediction
 from cl_jax.learner.analysis import difference, evaluation, page, raw, several_labels
 from cl_jax.learner.analysis.several_labels import given
 from cl_jax.learner.folder import ModelFolder
-from cl_jax.learner.results import Difference, Evaluation
+from cl_jax.learner.results import Difference, EntityChange, Evaluation
 from cl_jax.learner.teaching import notices
 from cl_jax.runtime.answers import Answer, AnswerOptions, Scored
-from cl_jax.runtime.extraction import EntityFinder, Extractor
+from cl_jax.runtime.extraction import Extractor, Finding
+from cl_jax.runtime.pipeline import Pipeline
+from cl_jax.runtime.records.documents import Document
 from cl_jax.storage.version import Version
 
 
@@ -58,14 +60,14 @@ def evaluate_raw(
     data: Source,
     options: AnswerOptions,
     number: int | None,
-    finder: EntityFinder,
-    types: Mapping[str, str] | None,
+    finding: Finding,
     reading: inputs.Options,
 ) -> Evaluation:
     pipeline = folder.pipeline(number)
     documents = readers.read_documents(data, readers.ReadOptions.of(reading))
     threshold = _threshold(pipeline.version, options)
-    return raw.evaluate(Extractor(pipeline, finder, types), documents, pipeline.labels, threshold)
+    results = raw.analysed(Extractor(pipeline, finding), documents, threshold)
+    return raw.evaluate(results, pipeline.labels, pipeline.version.classes.renamed)
 
 
 def diff(
@@ -87,7 +89,8 @@ def diff(
     former = {name: renamed.get(target, target) for name, target in old.classes.renamed.items()}
     former |= {**new.classes.renamed, **renamed}
     gold_names = {name: target for name, target in former.items() if name not in new.classes}
-    records = _renamed(inputs.labelled(data, reading, new), gold_names)
+    read = readers.Reading() if any(pipeline.finder for pipeline in pipelines) else None
+    records = _renamed(inputs.labelled(data, reading, new, read), gold_names)
     answered = prediction.answers(pipelines, records, options._replace(top_k=1))
     old_series = page.Series(earlier.number, _threshold(old, options))
     new_series = page.Series(later.number, _threshold(new, options))
@@ -111,11 +114,38 @@ def diff(
         labels = ((record, first["label"], second["label"]) for record, first, second in rows())
         result = difference.difference(labels, numbers, knew, knows, none_labels)
     result["renamed"] = dict(sorted(renamed.items()))
+    if read and read.documents:
+        _add_entities(result, pipelines, read.documents)
     notices.look_alikes(knew | knows, result["classes"])
     if path:
         both = [old_series, new_series]
         page.write(path, folder.store.folder.name, inputs.file_name(data), both, new, result)
     return result
+
+
+def _add_entities(
+    result: Difference, pipelines: Sequence[Pipeline], documents: Sequence[Document]
+) -> None:
+    """Adds what each version's taught finder makes of the documents' bare texts."""
+    before, after = tallies = [raw.EntityTally(), raw.EntityTally()]
+    listing = [document for document in documents if document.mentions is not None]
+    finding = Finding(lambda sentences: [[] for _ in sentences])
+    for pipeline, tally in zip(pipelines, tallies, strict=True):
+        for gold, analysis in raw.analysed(Extractor(pipeline, finding), listing, None):
+            tally.add(gold, analysis.mentions)
+    changes = {
+        kind: EntityChange(
+            f1_before=before.f1(kind),
+            f1_after=after.f1(kind),
+            change=round(after.f1(kind) - before.f1(kind), 2),
+        )
+        for kind in after.annotated_types()
+    }
+    result["entity_f1_before"] = before.f1()
+    result["entity_f1_after"] = after.f1()
+    result["entity_types"] = dict(sorted(changes.items(), key=lambda item: item[1]["change"]))
+    drops = (-change["change"] for change in changes.values())
+    result["largest_drop"] = max([result["largest_drop"], *drops])
 
 
 def _threshold(version: Version, options: AnswerOptions) -> float:

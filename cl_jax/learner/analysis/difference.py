@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from cl_jax.learner.analysis.evaluation import NO_RELATION, Label, Retrieval
 from cl_jax.learner.results import Change, ClassChange, Difference, Flip
+from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.records.record import Record
 from cl_jax.storage.version import Version
 
@@ -104,6 +105,9 @@ def difference(
         golds.append(gold)
         answers[0].append(before)
         answers[1].append(after)
+
+    if not overall.rows:
+        raise UserError("These documents have no pair of entities to compare on.")
 
     def of_class(label: str) -> ClassChange:
         status = _STATUS[label in classes_before, label in classes_after]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _OUR_FILES = re.compile(
     r"(encoder|head)\.(onnx|data)|(export|tokenizer)\.json|(predictor|serve)\.py|README\.md"
-    r"|requirements(-serve)?\.txt|Dockerfile|runtime_\w+|__pycache__|\.DS_Store"
+    r"|finder\.npz|requirements(-serve)?\.txt|Dockerfile|runtime_\w+|__pycache__|\.DS_Store"
 )
 
 
@@ -29,6 +29,7 @@ def write(pipeline: "ModelPipeline", number: int, folder: Path, *, int8: bool) -
         runtime.import_onnxruntime()
         from cl_jax.learner.export import checking, files
 
+    pipeline.require_classes()
     folder = folder.resolve()
     _require_replaceable(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)

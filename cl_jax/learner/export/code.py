@@ -24,12 +24,11 @@ _SERVE = """from {package}.server.command import serve_export  # noqa: E402
 if __name__ == "__main__":
     sys.exit(serve_export(FOLDER))
 """
-_REQUIREMENTS = "numpy>=2\nonnxruntime>=1.24\ntokenizers>=0.22\n"
+_REQUIREMENTS = "numpy>=2\nonnxruntime>=1.24\nsentencex>=1.0.32\ntokenizers>=0.22\n"
 _SERVER_REQUIREMENTS = """-r requirements.txt
 fastapi>=0.115
 httptools>=0.6
 prometheus-client>=0.20
-sentencex>=1.0.32
 uvicorn>=0.30
 """
 _DOCKERFILE = """# docker build -t model . && docker run -p 8000:8000 -e CL_JAX_TOKEN model

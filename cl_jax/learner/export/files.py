@@ -17,6 +17,7 @@ from cl_jax.learner.export import code, translate
 from cl_jax.learner.loading.pipeline import HeadArrays, ModelPipeline, score
 from cl_jax.learner.results import Exported
 from cl_jax.models import network
+from cl_jax.models.sentences import SentenceModel
 from cl_jax.runtime import export as runtime
 from cl_jax.runtime.errors import UserError
 
@@ -46,7 +47,11 @@ def write(pipeline: ModelPipeline, number: int, folder: Path, *, int8: bool) -> 
         "text_columns": pipeline.text_columns,
         "email": pipeline.email,
         "several_labels": pipeline.several_labels,
+        "one_pass": pipeline.passes is not None,
+        "finds_entities": pipeline.finder is not None,
     }
+    if pipeline.finder:
+        np.savez(folder / runtime.FINDER, allow_pickle=False, **pipeline.finder.to_arrays())
     (folder / runtime.SETTINGS).write_text(json.dumps(settings, indent=1) + "\n")
     (folder / "tokenizer.json").write_text(tokenizer.backend.to_str(), encoding="utf-8")
     code.write(folder)
@@ -79,6 +84,8 @@ def _write_encoder(pipeline: ModelPipeline, path: Path, int8: bool) -> None:
 
     def features(params: Params, **inputs: jax.Array) -> dict[str, jax.Array]:
         batch = Batch(**inputs, rows=inputs["readout"])
+        if isinstance(model, SentenceModel):
+            return dict(zip(("states", "attention"), model.insides(params, batch), strict=True))
         return {"features": model.features(params, batch, None, None).squeeze(1)}
 
     inputs = {name: jax.ShapeDtypeStruct(shape, np.int32) for name, shape in shapes.items()}

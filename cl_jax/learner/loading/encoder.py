@@ -1,9 +1,10 @@
 """A saved model's encoder, ready to run."""
 
+import contextlib
 import dataclasses
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import cast
@@ -16,11 +17,15 @@ from cl_jax.data import prompts, readers
 from cl_jax.heads.scorer import Geometry
 from cl_jax.inference.devices import Devices
 from cl_jax.inference.engine import Engine, Weights
+from cl_jax.inference.sentences import SentenceEngine
 from cl_jax.method import Method, Sizes, State
-from cl_jax.methods.analytic import AnalyticFromWordsUp
+from cl_jax.methods.analytic import AnalyticFromWordsUp, AnalyticInOnePass
 from cl_jax.models import hub, pretrained
 from cl_jax.models.pretrained import Pretrained
+from cl_jax.models.sentences import SentenceModel
 from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.one_pass.negation import Negation
+from cl_jax.runtime.one_pass.words import WordReader
 from cl_jax.runtime.records.parsing import require_kind
 from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.tokens.templates import Template, TokenRow
@@ -34,6 +39,7 @@ _USUAL_WINDOW = 128
 _LONGEST_WINDOW = 512
 _TEXT_TOKENS = 4096
 _SMALLEST = Sizes(classes=16, rows=256)
+_DECIDING = "kind", "encoder", "method", "several_labels", "one_pass"
 
 
 def capacities(classes: int, rows: int) -> Sizes:
@@ -65,12 +71,18 @@ class LoadedEncoder:
         self.method = configs.resolve({"method": settings.method}).build_method()
         if settings.several_labels:
             self.method = AnalyticFromWordsUp(**vars(self.method))
+        if settings.one_pass:
+            self.method = AnalyticInOnePass(**vars(self.method))
         self.has_own_scores = type(self.method).scores is not Method.scores
         prompt = dataclasses.replace(self.method.prompt(), prefix=recipe.prefix)
         self.template = Template(prompt, hub.load_tokenizer(folder, recipe.lower_case))
         self._whole_model = self._load_model(folder)
         self.model = cast(Pretrained, self.method.view(self._whole_model))
-        self.engine = Engine(self.model, Devices())
+        self.engine = (
+            SentenceEngine(self.model, Devices(), Negation.of(self.template.tokenizer))
+            if isinstance(self.model, SentenceModel)
+            else Engine(self.model, Devices())
+        )
         self.no_rows = Rows.from_tokens([], 0, self.model.window)
         self.lock = threading.RLock()
 
@@ -96,12 +108,17 @@ class LoadedEncoder:
         return trainer
 
     def serves(self, settings: Settings) -> bool:
-        ours = self._settings
-        same_encoder = (settings.kind, settings.encoder) == (ours.kind, ours.encoder)
-        return same_encoder and (settings.method, settings.several_labels) == (
-            ours.method,
-            ours.several_labels,
-        )
+        return all(getattr(settings, key) == getattr(self._settings, key) for key in _DECIDING)
+
+    @contextlib.contextmanager
+    def teaching(self) -> Iterator[WordReader | None]:
+        """Holds the lock. For a model of documents, it gives what reads their words."""
+        with self.lock, contextlib.ExitStack() as stack:
+            reader = None
+            if isinstance(self.engine, SentenceEngine):
+                passes = stack.enter_context(self.engine.teaching(self._frozen))
+                reader = WordReader(passes, self.template.tokenizer, self.model.window)
+            yield reader
 
     def weights(self, state: State) -> Weights:
         """Gives a state's whole params. All versions of a frozen encoder share theirs."""
@@ -164,10 +181,11 @@ class LoadedEncoder:
 
     def _load_model(self, folder: Path) -> Pretrained:
         record = self._settings.encoder
+        window = min(record.recipe.length or _USUAL_WINDOW, _LONGEST_WINDOW)
         model = pretrained.load(
             folder,
             self._settings.pairs,
-            min(record.recipe.length or _USUAL_WINDOW, _LONGEST_WINDOW),
+            _LONGEST_WINDOW if self._settings.one_pass else window,
             dropout=self.method.encoder_dropout(),
             packed=False,
             recipe=record.recipe,

@@ -13,17 +13,19 @@ from cl_jax._util import process
 from cl_jax.core.arrays import Array, PyTree
 from cl_jax.decision import familiarity
 from cl_jax.inference.scoring import Scoring, scorer_of
+from cl_jax.inference.sentences import SentenceEngine
 from cl_jax.learner.loading.encoder import LoadedEncoder
 from cl_jax.learner.teaching import mail_passages
 from cl_jax.method import Method, Prototypes
 from cl_jax.runtime.answers import Neighbour
 from cl_jax.runtime.chunks import chunks, rows_at_once
-from cl_jax.runtime.decision import Decision, Familiarity, SeveralLabels
+from cl_jax.runtime.decision import Decision, Familiarity, Relations, SeveralLabels
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.pipeline import Pipeline
 from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.tokens.templates import TokenRow
 from cl_jax.runtime.vectors import unit
+from cl_jax.storage.sentences import Entities
 from cl_jax.storage.version import Version
 
 _SCORED_AT_ONCE = 16
@@ -32,7 +34,7 @@ _NEIGHBOURS = 3
 
 _NOT_ARRAYS = ["fitted_threshold", "held_out_rows", "promise"]
 
-for _rule in (Decision, SeveralLabels):
+for _rule in (Decision, Relations, SeveralLabels):
     _arrays = [field.name for field in dataclasses.fields(_rule) if field.name not in _NOT_ARRAYS]
     jax.tree_util.register_dataclass(_rule, data_fields=_arrays, meta_fields=_NOT_ARRAYS)
 
@@ -81,7 +83,7 @@ class ModelPipeline(Pipeline):
         self.template = encoder.template
         self.most_tokens = encoder.most_tokens
         self.width = encoder.model.width
-        self.knows_out_of_scope = version.decision.gates is not None
+        self.knows_out_of_scope = version.decision.gates is not None or version.settings.one_pass
         self.text_columns = version.settings.text_columns
         self.email = version.settings.email
         self.version = dataclasses.replace(
@@ -89,11 +91,15 @@ class ModelPipeline(Pipeline):
             state={},
             taught=dataclasses.replace(version.taught, sample=None, shared_features={}),
             out_of_scope=dataclasses.replace(version.out_of_scope, sample=None),
+            entities=Entities(),
         )
 
         state = encoder.state_of(version)
         ids = np.array(list(version.classes.ids().values()), np.int32)
         self.weights = encoder.weights(state)
+        self.finder = version.entities.finder
+        if isinstance(encoder.engine, SentenceEngine):
+            self.passes = encoder.engine.passes(self.weights.params, packed=True)
         self.familiarity = familiarity.of_classes(encoder.geometry(state), ids)
         method_inputs = None if encoder.scores_by_geometry(state) else (*scorer_of(state), ids)
         devices = encoder.engine.devices
@@ -115,14 +121,15 @@ class ModelPipeline(Pipeline):
     def warm_up(self) -> None:
         self.encoder.engine.warm_up(self.weights)
         features = np.zeros((1, self.width), np.float32)
-        self.score(features, features[:, 0], np.ones((1, len(self.labels)), bool))
+        if self.labels:
+            self.score(features, features[:, 0], np.ones((1, len(self.labels)), bool))
 
     def features(self, records: Sequence[Record]) -> np.ndarray:
         """Gives `[n, width]` for one record or more, a chunk at a time."""
         if self.email:
             records = self._as_taught(records)
         parts = chunks(records, rows_at_once(1))
-        return np.concatenate([self.encode(self.encoder.tokens(part)) for part in parts])
+        return np.concatenate([self.features_of(self.encoder.tokens(part)) for part in parts])
 
     def points(self, features: np.ndarray) -> np.ndarray:
         """Places features where the model compares rows, at length one."""

@@ -20,6 +20,8 @@ DEFAULT_ENCODERS = {
     "text": "sentence-transformers/all-MiniLM-L6-v2",
     "relation": "google-bert/bert-base-uncased",
 }
+# It is BERT-base after training on names, and is also the default tagger.
+ENCODER_OF_DOCUMENTS = "dslim/bert-base-NER"
 PRESETS = {
     "text": {
         "fast": DEFAULT_ENCODERS["text"],
@@ -38,12 +40,18 @@ _TOKENS_TRIED = 256
 
 
 def choose(
-    name: str | None, prefix: str | None, kind: Kind, records: Sequence[Record]
+    name: str | None,
+    prefix: str | None,
+    kind: Kind,
+    records: Sequence[Record],
+    *,
+    one_pass: bool = False,
 ) -> EncoderRecord:
     """Picks the encoder for these rows. Without a name it is the default, if that can read them."""
     if prefix and kind == "relation":
         raise UserError("--prefix is for plain texts, and these rows are entity pairs.")
-    name = _full_name(name or _default(kind, records), kind)
+    english = ENCODER_OF_DOCUMENTS if one_pass else DEFAULT_ENCODERS[kind]
+    name = _full_name(name or _default(english, kind, records), kind)
     folder = hub.locate(name)
     recipe = recipes.read(folder) if kind == "text" else Recipe()
     if kind == "text" and prefix is not None:
@@ -84,8 +92,7 @@ def _full_name(name: str, kind: Kind) -> str:
     return PRESETS[kind].get(name, name)
 
 
-def _default(kind: Kind, records: Sequence[Record]) -> str:
-    english = DEFAULT_ENCODERS[kind]
+def _default(english: str, kind: Kind, records: Sequence[Record]) -> str:
     multilingual = PRESETS[kind]["multilingual"]
     step = math.ceil(len(records) / _ROWS_TRIED)
     tried = [dataclasses.replace(record, entities=None) for record in records[::step]]

@@ -1,30 +1,15 @@
 """Serving a model's folder, or an export, with the runtime's server."""
 
 import contextlib
-import dataclasses
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.runtime import export
 from cl_jax.runtime.errors import UserError, needs_extra
-from cl_jax.runtime.extraction import EntityFinder, Extractor
+from cl_jax.runtime.extraction import Extractor, Finding
 from cl_jax.runtime.pipeline import Pipeline
 from cl_jax.runtime.server.access import Access
 from cl_jax.runtime.server.watcher import ExportSource, Source, Watcher
-
-
-@dataclasses.dataclass(frozen=True)
-class Finding:
-    """How `/extract` finds entities. A tagger that the user has named loads at the start."""
-
-    find: EntityFinder
-    types: Mapping[str, str] | None = None
-    is_named: bool = False
-
-    def extractor(self, pipeline: Pipeline) -> Extractor:
-        if self.is_named:
-            self.find(["Warm up."])
-        return Extractor(pipeline, self.find, self.types)
 
 
 class ModelSource:
@@ -65,6 +50,8 @@ def serve(
         raise UserError("--teach learns from Label Studio's annotations. Give --label-studio too.")
     if teach and source.exported:
         raise UserError("An export cannot learn. Serve the model's own folder with --teach.")
+    if finding.taught == "never":
+        finding.find(["Warm up."])  # A tagger that the user has named loads at the start.
     with contextlib.ExitStack() as stack:
         with needs_extra("serve"):
             from cl_jax.learner.serving.label_studio import Backend
@@ -72,7 +59,7 @@ def serve(
             from cl_jax.runtime.server.service import Service
 
             listener = stack.enter_context(running.bound(access))
-            watcher = stack.enter_context(Watcher(source, finding.extractor))
+            watcher = stack.enter_context(Watcher(source, lambda model: Extractor(model, finding)))
         service = Service(watcher)
         teacher = None
         if teach:

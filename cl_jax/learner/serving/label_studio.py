@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from cl_jax.learner.serving import label_config
 from cl_jax.learner.serving.label_config import Question
-from cl_jax.runtime.answers import Answer, AnswerOptions, Extraction
+from cl_jax.runtime.answers import Answer, AnswerOptions
 from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.extraction import Analysis
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.records import parsing
 from cl_jax.runtime.records.cells import whole_characters
@@ -74,8 +75,7 @@ class Backend:
                 Document(whole_characters(text) if isinstance(text, str) else "", f"task {number}")
                 for number, text in enumerate(texts, 1)
             ]
-            documents = extractor.with_entities(documents, pause)
-            found = extractor.extract(documents, None, pause)
+            found = extractor.analyse(documents, None, pause)
             return [_with_spans(question, *pair) for pair in zip(documents, found, strict=True)]
 
         with self._service.extractions.taken(1):
@@ -132,11 +132,12 @@ def _with_choice(question: Question, answer: Answer) -> Json:
     return {"result": [result], "score": score}
 
 
-def _with_spans(question: Question, document: Document, found: Extraction) -> Json:
+def _with_spans(question: Question, document: Document, analysis: Analysis) -> Json:
     """A task's score is that of its least certain triple."""
     results = []
     ids: dict[tuple[int, int], str] = {}
-    for mention in document.mentions or ():
+    mentions, found = analysis
+    for mention in mentions:
         if mention.type in question.options:
             ids[mention.span] = f"e{len(ids)}"
             results.append(_span(question, document, mention) | {"id": ids[mention.span]})

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from cl_jax.data import readers
-from cl_jax.data.readers import Record
+from cl_jax.data.readers import Reading, Record
 from cl_jax.learner import inputs
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.learner.serving.journal import Journal, Pending, Task
@@ -80,11 +80,13 @@ class Teacher:
         version = self._folder.version()
         tasks = [task for item in batch for task in (item.wanted, item.taught) if task]
         standing = {repr(task["data"]): self.journal.latest(task) for task in tasks}
-        wanted = _records(filter(None, standing.values()), version)
+        now = Reading()
+        wanted = _records(filter(None, standing.values()), version, now)
+        then = Reading()
         before = []
         for task in filter(None, (item.taught for item in batch)):
             with contextlib.suppress(UserError):
-                before += _records([task], version)
+                before += _records([task], version, then)
         earlier = self.journal.earlier_labels(_labels_now(version, wanted + before))
 
         # A row that no annotation holds goes back to the label that it had before, or else out.
@@ -103,7 +105,10 @@ class Teacher:
             if r.annotated and r.label and (r.digest(), r.label) not in wanted_links
         ]
         summary = f"Label Studio: {plural(len(batch), 'annotation')}"
-        commands.synchronize(self._folder, wanted + restored, dropped + unlinked, summary)
+        documents = now.documents, then.documents
+        commands.synchronize(
+            self._folder, wanted + restored, dropped + unlinked, documents, summary
+        )
         self.journal.settle(batch, list(released))
 
 
@@ -115,14 +120,14 @@ def _under_labels(record: Record, labels: Sequence[str], version: Version) -> li
     return [dataclasses.replace(record, label=label) for label in kept]
 
 
-def _records(tasks: Iterable[Task], version: Version) -> list[Record]:
+def _records(tasks: Iterable[Task], version: Version, reading: Reading) -> list[Record]:
     options = inputs.read_options(
         {"format": "documents"} if version.settings.pairs else {}, version
     )
     return [
         dataclasses.replace(record, checked=tuple(task.get("offered", ())))
         for task in tasks
-        for record in readers.read([task], options, labelled=True)
+        for record in readers.read([task], options, labelled=True, reading=reading)
     ]
 
 

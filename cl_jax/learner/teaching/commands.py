@@ -17,7 +17,9 @@ from cl_jax.learner.loading import presets
 from cl_jax.learner.results import Outcome, Read
 from cl_jax.learner.teaching import new_model, notices
 from cl_jax.learner.teaching.draft import Draft
+from cl_jax.learner.teaching.entities import texts_of
 from cl_jax.runtime.errors import UserError, plural, warn
+from cl_jax.runtime.records.documents import Document
 from cl_jax.storage.index import Change
 from cl_jax.storage.version import Kind, TaughtRows, Version
 
@@ -33,7 +35,16 @@ class FixedChoices:
     email: bool
     several_labels: bool
 
-    def blank(self, folder: ModelFolder, records: Sequence[Record], kind: Kind | None) -> Version:
+    def blank(
+        self,
+        folder: ModelFolder,
+        records: Sequence[Record],
+        kind: Kind | None,
+        documents: Sequence[Document] = (),
+    ) -> Version:
+        if documents:
+            kind = "relation"
+            records = [Record(item.text, None, "", None, item.origin) for item in documents]
         method = self.method or folder.method or new_model.DEFAULT_METHOD
         folder.require_method(method)
         settings = new_model.settings_for(
@@ -45,6 +56,7 @@ class FixedChoices:
             kind=kind,
             email=self.email,
             several_labels=self.several_labels,
+            of_documents=bool(documents),
         )
         return Version(dataclasses.replace(settings, keeps_rows=self.keep_rows))
 
@@ -105,8 +117,8 @@ class _Edit:
 @contextlib.contextmanager
 def _editing(folder: ModelFolder, version: Version, encoder: str | None = None) -> Iterator[_Edit]:
     loaded = folder.encoder(version.settings, encoder)
-    with loaded.lock:
-        edit = _Edit(folder, version, Draft(version, loaded))
+    with loaded.teaching() as reader:
+        edit = _Edit(folder, version, Draft(version, loaded, reader))
         version.state.clear()  # The draft has its own copy, which is as large as the model.
         yield edit
 
@@ -136,7 +148,7 @@ def learn(
         before = choices.current(folder)
         options = {**options, "several_labels": choices.several_labels}
         records = list(inputs.labelled(data, options, before, reading))
-        before = before or choices.blank(folder, records, kind=None)
+        before = before or choices.blank(folder, records, None, reading.documents)
         if before.settings.several_labels and (none_labels or none_share):
             raise UserError("With --several-labels, a row of none has an empty list: omit --none.")
         if not before.settings.email:
@@ -149,7 +161,7 @@ def learn(
             out_of_scope.share = none_share or out_of_scope.share
             notices.about_none_labels(labels, before, out_of_scope.labels)
             _remember_text_columns(draft, reading)
-            added, moved = _teach(draft, records, replace=replace)
+            added, moved = _teach(draft, records, reading.documents, replace=replace)
 
             name = inputs.file_name(data)
             several_labels = before.settings.several_labels
@@ -158,12 +170,15 @@ def learn(
             summary = f"learn {name}: rows +{new_rows}, classes {new_classes:+}"
             if moved:
                 summary += f", rows moved {moved}"
+            if new_types := len(draft.entities.types) - len(before.entities.counts()):
+                summary += f", entity types {new_types:+}"
             old = before.out_of_scope
             if out_of_scope.rows != old.rows and not several_labels:
                 summary += f", none {len(out_of_scope.rows) - len(old.rows):+}"
             # Entity types alone are no change, or a file taught in format 1 would seem new again.
             same_none = (out_of_scope.labels, out_of_scope.share) == (old.labels, old.share)
             changed = bool(added or moved) or not same_none or out_of_scope.rows != old.rows
+            changed |= draft.entities.changed
             change = Change(kind="learn", summary=summary, file=name)
             result = edit.end(change, changed=changed, dry_run=dry_run)
     result["read"] = Read(
@@ -173,7 +188,7 @@ def learn(
         classes=len(labels - set(out_of_scope.labels)),
     )
     if reading.documents:
-        result["read"]["documents"] = reading.documents
+        result["read"]["documents"] = len(reading.documents)
     return result
 
 
@@ -183,8 +198,14 @@ def _remember_text_columns(draft: Draft, reading: Reading) -> None:
         draft.settings = dataclasses.replace(draft.settings, text_columns=names)
 
 
-def _teach(draft: Draft, records: Sequence[Record], *, replace: bool) -> tuple[int, int]:
+def _teach(
+    draft: Draft, records: Sequence[Record], documents: Sequence[Document], *, replace: bool
+) -> tuple[int, int]:
     """Returns how many rows were added to classes, and how many were moved."""
+    only_entities = draft.teaches_only_entities(documents)
+    draft.learn_entities(documents, replace=replace)
+    if only_entities or not records:
+        return 0, 0
     if not replace:
         return draft.learn(records), 0
     used = tuple(sorted({label for record in records for label in record.labels or ()}))
@@ -197,16 +218,26 @@ def _teach(draft: Draft, records: Sequence[Record], *, replace: bool) -> tuple[i
 
 
 def synchronize(
-    folder: ModelFolder, wanted: Sequence[Record], unwanted: Sequence[Record], summary: str
+    folder: ModelFolder,
+    wanted: Sequence[Record],
+    unwanted: Sequence[Record],
+    documents: tuple[Sequence[Document], Sequence[Document]],
+    summary: str,
 ) -> Outcome:
-    """Forgets some rows, and teaches others in place of what they were, as one version."""
+    """Forgets some rows, and teaches others in place of what they were, as one version.
+
+    `documents` has the wanted ones and then the unwanted, for the entity finder.
+    """
+    wanted_documents, unwanted_documents = documents
     with _writing(folder):
         before = folder.version()
         with _editing(folder, before) as edit:
             edit.draft.forget_rows(unwanted)
-            _teach(edit.draft, wanted, replace=True)
+            edit.draft.forget_sentences([], unwanted_documents)
+            _teach(edit.draft, wanted, wanted_documents, replace=True)
             rows_now = edit.draft.head.labelled, edit.draft.out_of_scope.rows
             changed = rows_now != (before.taught.labelled, before.out_of_scope.rows)
+            changed |= edit.draft.entities.changed
             return edit.end(Change(kind="learn", summary=summary), changed=changed)
 
 
@@ -268,14 +299,18 @@ def _fit_to_texts(draft: Draft, data: Source, options: Options, version: Version
 def relabel(folder: ModelFolder, data: Source, *, dry_run: bool, options: Options) -> Outcome:
     with _writing(folder):
         version = folder.version()
-        records = list(inputs.labelled(data, options, version))
+        reading = Reading()
+        records = list(inputs.labelled(data, options, version, reading))
         with _editing(folder, version) as edit:
-            moved = edit.draft.move(records)
+            only_entities = edit.draft.teaches_only_entities(reading.documents)
+            edit.draft.learn_entities(reading.documents, replace=True)
+            moved = 0 if only_entities else edit.draft.move(records)
             name = inputs.file_name(data)
             change = Change(
                 kind="relabel", summary=f"relabel {name}: rows moved {moved}", file=name
             )
-            return edit.end(change, changed=bool(moved), dry_run=dry_run)
+            changed = bool(moved) or edit.draft.entities.changed
+            return edit.end(change, changed=changed, dry_run=dry_run)
 
 
 def rename(folder: ModelFolder, old: str, new: str, *, dry_run: bool) -> Outcome:
@@ -300,17 +335,22 @@ def forget_classes(folder: ModelFolder, names: Sequence[str], *, dry_run: bool) 
 def forget_rows(folder: ModelFolder, data: Source, *, dry_run: bool, options: Options) -> Outcome:
     with _writing(folder):
         version = folder.version()
-        records = [record for record in inputs.taught_texts(data, options, version) if record.text]
+        reading = Reading()
+        records = [row for row in inputs.taught_texts(data, options, version, reading) if row.text]
         with _editing(folder, version) as edit:
             is_taught = edit.draft.is_taught(records)
-            if not any(is_taught):
+            sentences = edit.draft.forget_sentences(records, reading.documents)
+            if not (any(is_taught) or sentences):
                 raise UserError(f"No row of {readers.describe(data)} is taught.")
-            if not all(is_taught):
+            if not (all(is_taught) or reading.documents):
                 first = records[is_taught.index(False)].origin
                 warn(f"Rows that are not taught: {is_taught.count(False):,}; see {first}.")
             removed = edit.draft.forget_rows(records)
             name = inputs.file_name(data)
-            change = Change(kind="forget", summary=f"forget {name}: rows -{removed}", file=name)
+            summary = f"forget {name}: rows -{removed}"
+            if sentences:
+                summary += f", sentences -{sentences}"
+            change = Change(kind="forget", summary=summary, file=name)
             return edit.end(change, dry_run=dry_run)
 
 
@@ -324,7 +364,10 @@ def migrate(
     with _writing(folder):
         old = folder.version()
         sources = (source for item in data for source in inputs.each_source(item))
-        given = (row for source in sources for row in inputs.taught_texts(source, options, old))
+        reading = Reading()
+        given = (
+            row for item in sources for row in inputs.taught_texts(item, options, old, reading)
+        )
         changes = [entry.change for entry in folder.store.index().versions]
         files = [change.file for change in changes if change and change.kind == "learn"]
         members, others = new_model.all_taught_rows(
@@ -347,5 +390,6 @@ def migrate(
             out_of_scope=dataclasses.replace(old.out_of_scope, sample=None),
         )
         with _editing(folder, blank, os.fspath(encoder)) as edit:
+            edit.draft.entities.read_again(texts_of(reading.documents))
             edit.draft.learn_again(members, others)
             return edit.end(Change(kind="migrate", summary=f"migrate to {record.name}"))

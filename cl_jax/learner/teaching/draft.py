@@ -7,32 +7,38 @@ from typing import cast
 
 import numpy as np
 
-from cl_jax.decision import several_labels
+from cl_jax.decision import relations, several_labels
 from cl_jax.heads.discriminant import Discriminant
 from cl_jax.learner.loading.encoder import LoadedEncoder
 from cl_jax.learner.teaching import cross_validation, notices, unlabelled_fit
+from cl_jax.learner.teaching.entities import EntitiesDraft, texts_of, types_of
 from cl_jax.learner.teaching.head_draft import HeadDraft
 from cl_jax.learner.teaching.out_of_scope import OutOfScopeDraft
+from cl_jax.models.sentences import SentenceModel
 from cl_jax.runtime import limits
 from cl_jax.runtime.decision import Decision
 from cl_jax.runtime.errors import UserError, quote, warn
+from cl_jax.runtime.one_pass.words import WordReader
+from cl_jax.runtime.records.documents import Document
 from cl_jax.runtime.records.record import Record
 from cl_jax.storage.classes import ClassEntry
+from cl_jax.storage.sentences import Entities
 from cl_jax.storage.version import REVISION, KeptText, TaughtRows, Version
 
-# Of each class, so many rows are in the sample. Gates learn from the sample, so they need more.
+# Of each class, so many rows are in the sample. What learns from the sample needs more.
 _SAMPLED = 20
 _SAMPLED_FOR_GATES = 200
+_SAMPLED_FOR_KERNEL = 500
 _LARGEST_SAMPLE = 20_000
 
 
 class Draft:
     """Takes edits to a version, and gives the next. A failed edit spoils it.
 
-    Hold the encoder's lock while you use it.
+    Use it inside `encoder.teaching()`, which gives the `reader`.
     """
 
-    def __init__(self, version: Version, encoder: LoadedEncoder) -> None:
+    def __init__(self, version: Version, encoder: LoadedEncoder, reader: WordReader | None) -> None:
         self.settings = version.settings
         self.classes = version.classes
         self.head = HeadDraft(version, encoder, self._sampled_a_class)
@@ -40,6 +46,8 @@ class Draft:
         self.out_of_scope = OutOfScopeDraft(
             version.out_of_scope, empty_sample, encoder_trains=encoder.trains
         )
+        self.entities = EntitiesDraft(version.entities, keeps_texts=self.settings.keeps_rows)
+        self._reader = reader
         self._encoder = encoder
         self._type_rules = version.type_rules
         self._texts = dict(version.taught.texts)
@@ -64,19 +72,40 @@ class Draft:
         version = Version(
             settings=dataclasses.replace(self.settings, updates=head.updates, revision=REVISION),
             classes=self.classes,
-            type_rules=self._type_rules,
+            type_rules=self._type_rules.with_seen(self.entities.types),
             taught=taught,
             out_of_scope=self.out_of_scope.finished(),
+            entities=self.entities.finished(self._reader) if self._reader else Entities(),
         )
         decision: Decision
         if self.settings.several_labels:
             names = cast(Discriminant, head.state.head).names[list(self.classes.ids().values())]
             decision = several_labels.fit(version, np.asarray(names)).decision
+        elif isinstance(model := self._encoder.model, SentenceModel):
+            decision = relations.fit(version, model.parts) if head.labelled else Decision()
         else:
             decision = cross_validation.fit_decision(self._encoder, version, head.state)
         promise = self._promise and self._promise._replace(stale=True)
         decision = dataclasses.replace(decision, promise=promise)
         return dataclasses.replace(version, state=head.arrays(), decision=decision)
+
+    def teaches_only_entities(self, documents: Sequence[Document]) -> bool:
+        """Documents without any relation are negative examples, unless they are about entities.
+
+        They are that if they bring a new type, or say nothing of relations.
+        """
+        if not documents or any(document.relations for document in documents):
+            return False
+        is_silent = not any(document.lists_relations for document in documents)
+        if not self.settings.one_pass:
+            return False
+        if not (self.classes or types_of(documents)):
+            raise UserError(f"{documents[0].origin}: no document has a relation or a typed entity.")
+        return is_silent or not self.classes or not types_of(documents) <= self.entities.types
+
+    def learn_entities(self, documents: Sequence[Document], *, replace: bool) -> None:
+        if self.settings.one_pass:
+            self.entities.learn(documents, replace=replace)
 
     def learn(self, records: Sequence[Record]) -> int:
         """Returns how many of the classes' rows were new."""
@@ -117,6 +146,8 @@ class Draft:
                 f"The method {self.settings.method['name']} cannot answer from a name alone. "
                 f"Teach {new[0]!r} some rows first."
             )
+        if new and self.settings.one_pass:
+            warn(f"A model of documents answers {new[0]!r} only once it is taught rows of it.")
         self._add_classes(new)
         entries = [self.classes.by_name[name] for name in descriptions]
         described = [
@@ -184,6 +215,10 @@ class Draft:
         self._sample_out_of_scope(others)
         return len({record.digest() for record in arriving + leaving})
 
+    def forget_sentences(self, records: Sequence[Record], documents: Sequence[Document]) -> int:
+        """Takes these rows' and documents' sentences from the finder. Returns how many it had."""
+        return self.entities.forget_texts({row.text for row in records} | {*texts_of(documents)})
+
     def forget_rows(self, records: Sequence[Record]) -> int:
         """Removes rows, whatever their labels. Returns how many of them were taught."""
         by_digest = {record.digest(): record for record in records}
@@ -219,6 +254,11 @@ class Draft:
 
     def forget(self, names: Sequence[str]) -> None:
         """Forgetting a label that stands for none removes the rows of all such labels."""
+        types = self.entities.types.intersection(names) - self.classes.by_name.keys()
+        self.entities.forget_types(types)
+        names = [name for name in names if name not in types]
+        if not (self.classes or self.entities.types):
+            raise UserError("That would leave the model nothing. Delete the model instead.")
         class_names = [name for name in names if name not in self.out_of_scope.labels]
         if class_names:
             self._forget_classes(class_names)
@@ -351,9 +391,12 @@ class Draft:
             self._texts |= {row.digest(): KeptText(row.text, row.entities) for row in records}
 
     def _sampled_a_class(self) -> int:
+        share = max(_LARGEST_SAMPLE // max(len(self.classes), 1), _SAMPLED)
+        if self.settings.one_pass:
+            return min(max(share // 5, _SAMPLED), _SAMPLED_FOR_KERNEL)
         if self._encoder.keeps_tokens or not (self.out_of_scope.rows or self.out_of_scope.labels):
             return _SAMPLED
-        return min(max(_LARGEST_SAMPLE // len(self.classes), _SAMPLED), _SAMPLED_FOR_GATES)
+        return min(share, _SAMPLED_FOR_GATES)
 
     def _entry(self, name: str) -> ClassEntry:
         if name in self.classes:
@@ -362,6 +405,8 @@ class Draft:
             raise UserError(
                 f"{name!r} is no class, but stands for none. `learn --none` adds another."
             )
+        if name in self.entities.types:
+            raise UserError(f"{name!r} is an entity type. `forget` it, and teach it anew.")
         raise UserError(f"The model has no class {name!r}. {self.classes.hint(name)}")
 
     def _taught_labels(self, records: Sequence[Record]) -> dict[bytes, set[str]]:

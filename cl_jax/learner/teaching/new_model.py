@@ -24,6 +24,7 @@ def settings_for(
     kind: Kind | None = None,
     email: bool = False,
     several_labels: bool = False,
+    of_documents: bool = False,
 ) -> Settings:
     """Chooses the encoder and the method's settings. By default the rows decide the `kind`."""
     kind = kind or ("relation" if records[0].entities else "text")
@@ -34,8 +35,11 @@ def settings_for(
     defaults = vars(methods.find(method)).get("defaults_for_texts", {}) if kind == "text" else {}
     resolved = _resolved({**defaults, **method_settings, "name": method})
     require_settings(resolved, method_settings)
-    record = presets.choose(encoder, prefix, kind, records)
-    return Settings(kind, record, resolved, email=email, several_labels=several_labels)
+    one_pass = of_documents and method == DEFAULT_METHOD
+    record = presets.choose(encoder, prefix, kind, records, one_pass=one_pass)
+    return Settings(
+        kind, record, resolved, email=email, several_labels=several_labels, one_pass=one_pass
+    )
 
 
 def require_settings(stored: dict[str, Any], asked: Mapping[str, Any]) -> None:

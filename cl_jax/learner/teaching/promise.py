@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,11 +10,14 @@ from cl_jax.data import readers
 from cl_jax.data.readers import Record, Source
 from cl_jax.decision import precision as testing
 from cl_jax.learner import inputs, prediction
+from cl_jax.learner.analysis import raw
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.learner.results import Calibrated
 from cl_jax.runtime.answers import AnswerOptions, Scored
 from cl_jax.runtime.decision import Promise
 from cl_jax.runtime.errors import UserError, plural, warn
+from cl_jax.runtime.extraction import Extractor, Finding
+from cl_jax.runtime.records import sentences
 from cl_jax.storage.index import Change
 from cl_jax.storage.version import Version
 
@@ -21,31 +25,51 @@ _LOWER_PRECISIONS = 99, 98, 95, 92, 90, 85, 80, 75, 70, 60, 50
 _LOWEST_OF_SEVERAL = 0.05
 
 
+class _Tried(NamedTuple):
+    """Each answer that could be given: its row's number, its score, and whether it is right."""
+
+    rows: np.ndarray
+    scores: np.ndarray
+    is_right: np.ndarray
+    row_count: int
+
+
 def calibrate(
-    folder: ModelFolder, data: Source, precision: float, confidence: float, options: inputs.Options
+    folder: ModelFolder,
+    data: Source,
+    precision: float,
+    confidence: float,
+    finding: Finding | None,
+    options: inputs.Options,
 ) -> Calibrated:
-    """Both shares are in percent."""
+    """Both shares are in percent. With a `finding`, the rows are the pairs that it leads to."""
     for name, value in (("precision", precision), ("confidence", confidence)):
         if not 50 <= value < 100:
             raise UserError(f"The {name} is in percent, from 50 to under 100, not {value:g}.")
     with folder.writing():
         version = folder.version()
         source = readers.describe(data)
-        records = _untaught(list(inputs.labelled(data, options, version)), version)
+        if finding:
+            tried = _tried_raw(folder, data, version, finding, options)
+        else:
+            records = _untaught(list(inputs.labelled(data, options, version)), version)
+            tried = _tried(folder, records, version)
+            if version.settings.pairs and any(record.annotated for record in records):
+                warn("This promise is for given entities. For triples from raw text, give --raw.")
+        rows, scores, is_right, row_count = tried
         needed = testing.rows_needed(precision / 100, confidence / 100)
-        if len(records) < needed:
+        if row_count < needed:
             raise UserError(
-                f"{source} has {plural(len(records), 'row')} that the model was not taught. A "
+                f"{source} has {plural(row_count, 'row')} that the model was not taught. A "
                 f"precision of {precision:g}% at {confidence:g}% confidence needs at least "
                 f"{needed}, even if all are answered rightly. Label about {10 * needed:,}."
             )
-        rows, scores, is_right = _tried(folder, records, version)
         threshold = testing.threshold(scores, is_right, precision / 100, confidence / 100)
         if threshold is None:
             raise UserError(_no_threshold(source, scores, is_right, precision, confidence))
         answered = scores >= threshold
-        coverage = round(100 * len(set(rows[answered].tolist())) / len(records), 2)
-        promise = Promise(threshold, precision, confidence, len(records), coverage)
+        coverage = round(100 * len(set(rows[answered].tolist())) / row_count, 2)
+        promise = Promise(threshold, precision, confidence, row_count, coverage)
         name = inputs.file_name(data)
         summary = f"calibrate {name}: precision {precision:g}% at the threshold {threshold:g}"
         result = _saved(
@@ -53,7 +77,7 @@ def calibrate(
         )
     result["precision"] = precision
     result["confidence"] = confidence
-    result["calibration_rows"] = len(records)
+    result["calibration_rows"] = row_count
     result["coverage"] = coverage
     result["observed_precision"] = round(100 * float(is_right[answered].mean()), 2)
     return result
@@ -98,13 +122,26 @@ def _untaught(records: Sequence[Record], version: Version) -> list[Record]:
     return [record for record in records if record.digest() not in taught]
 
 
-def _tried(
-    folder: ModelFolder, records: Sequence[Record], version: Version
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Gives each answerable row's place and score, and whether its best label is right.
+def _tried_raw(
+    folder: ModelFolder, data: Source, version: Version, finding: Finding, options: inputs.Options
+) -> _Tried:
+    documents = list(readers.read_documents(data, readers.ReadOptions.of(options)))
+    taught = version.digests()
+    untaught = [d for d in documents if taught.isdisjoint(map(Record.digest, sentences.records(d)))]
+    if len(untaught) < len(documents):
+        warn(f"Documents that were taught, and are left out: {len(documents) - len(untaught):,}.")
+    scores = []
+    is_right = []
+    for gold, analysis in raw.analysed(Extractor(folder.pipeline(), finding), untaught, 0.0):
+        relations = raw.annotated(gold, version.classes.renamed)
+        for triple in analysis.extraction["triples"]:
+            scores.append(triple["score"])
+            is_right.append(raw.as_relation(triple) in relations)
+    return _Tried(np.arange(len(scores)), np.array(scores), np.array(is_right, bool), len(scores))
 
-    With several labels a row, each label that could be given counts as a row.
-    """
+
+def _tried(folder: ModelFolder, records: Sequence[Record], version: Version) -> _Tried:
+    """With several labels a row, each label that could be given is an answer."""
     lowest = _LOWEST_OF_SEVERAL if version.settings.several_labels else 0.0
     answered = prediction.answers([folder.pipeline()], records, AnswerOptions(threshold=lowest))
     rows = []
@@ -119,7 +156,7 @@ def _tried(
             rows.append(row)
             scores.append(guess["score"])
             is_right.append(guess["label"] in gold)
-    return np.array(rows, int), np.array(scores), np.array(is_right, bool)
+    return _Tried(np.array(rows, int), np.array(scores), np.array(is_right, bool), len(records))
 
 
 def _no_threshold(

@@ -2,6 +2,7 @@
 
 from .familiarity import Familiarity
 from .gates import Gates
+from .relations import Relations
 from .rule import Calibration, Decision, GateCurve, Promise
 from .several_labels import SeveralLabels
 
@@ -12,5 +13,6 @@ __all__ = [
     "GateCurve",
     "Gates",
     "Promise",
+    "Relations",
     "SeveralLabels",
 ]

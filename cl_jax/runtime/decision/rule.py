@@ -12,7 +12,7 @@ from ..vectors import Array, unit
 from .familiarity import Familiarity
 from .gates import Gates
 
-_RULED_OUT = 1e3
+RULED_OUT = 1e3
 
 
 class Calibration(NamedTuple):
@@ -107,7 +107,7 @@ class Decision:
           fits: `[n, classes]`, false where a relation does not join the row's entity types.
         """
         library = scores.__array_namespace__()
-        scores = library.where(fits, scores, scores - _RULED_OUT)
+        scores = library.where(fits, scores, scores - RULED_OUT)
         placed = familiarity.place(features)
         familiar = familiarity.of(placed)
         odds = self.calibration.in_scope_odds(familiar)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import UserError, quote, warn
@@ -44,6 +44,7 @@ class Document:
 
     Attributes:
       mentions: in order of their starts; None if they are still to be found.
+      lists_relations: false if it says nothing of relations, rather than that it has none.
       one_sentence: whether it is known to need no splitting.
       columns: the row's other plain fields, as text.
     """
@@ -55,6 +56,7 @@ class Document:
     relations: tuple[Relation, ...] = ()
     one_sentence: bool = False
     columns: tuple[tuple[str, str], ...] = ()
+    lists_relations: bool = True
 
 
 def parse(origin: str, row: Fields, options: ReadOptions) -> Document:
@@ -63,6 +65,13 @@ def parse(origin: str, row: Fields, options: ReadOptions) -> Document:
         return _parse(origin, _from_span_lists(row) if has_span_lists(row) else row, options)
     except ValueError as error:
         raise UserError(f"{origin}: {error}.") from error
+
+
+def of_objects(rows: Iterable[Any]) -> Iterator[Document]:
+    """Takes texts, or dicts with a text and perhaps its `entities`."""
+    for number, row in enumerate(rows, 1):
+        fields = row if isinstance(row, Mapping) else {"text": row}
+        yield parse(f"document {number}", fields, ReadOptions())
 
 
 def in_order(mentions: Iterable[Mention]) -> tuple[Mention, ...]:
@@ -119,7 +128,14 @@ def _parse(origin: str, row: Fields, options: ReadOptions) -> Document:
         mentions += [head, tail]
     one_sentence = tokens is not None and len(tokens) <= _LONGEST_SENTENCE
     return Document(
-        text, origin, row_id, in_order(mentions), tuple(relations), one_sentence, others
+        text,
+        origin,
+        row_id,
+        in_order(mentions),
+        tuple(relations),
+        one_sentence,
+        others,
+        lists_relations="relations" in row,
     )
 
 

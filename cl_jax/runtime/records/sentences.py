@@ -70,33 +70,32 @@ def _outside_entities(places: Sequence[int], mentions: Sequence[Mention]) -> Ite
             yield place
 
 
+def with_mentions(document: Document) -> list[tuple[Span, list[Mention]]]:
+    """Lists the sentences, each with the known entities that start in it."""
+    spans = split(document)
+    starts = [start for start, _ in spans]
+    inside: list[list[Mention]] = [[] for _ in spans]
+    for mention in document.mentions or ():
+        inside[max(bisect.bisect(starts, mention.start) - 1, 0)].append(mention)
+    return list(zip(spans, inside, strict=True))
+
+
 def pairs(
-    document: Document,
-    sentences: Sequence[Span],
+    origin: str,
     mentions: Sequence[Mention],
     fit: Callable[[Mention, Mention], bool] = lambda head, tail: True,
-) -> Iterator[tuple[Span, Pair]]:
-    """Yields each sentence's ordered pairs that `fit`: the nearest, where there are too many."""
-    starts = [start for start, _ in sentences]
-    crowded = 0
-    for number, group in itertools.groupby(mentions, lambda m: bisect.bisect(starts, m.start) - 1):
-        inside = list(group)
-        tried = itertools.islice(_nearest_first(inside), _MOST_PAIRS_TRIED)
-        fitting = (
-            (head, tail)
-            for head, tail in tried
-            if inside[head].span != inside[tail].span and fit(inside[head], inside[tail])
-        )
-        chosen = list(itertools.islice(fitting, limits.PAIRS + 1))
-        if len(chosen) > limits.PAIRS or len(inside) * (len(inside) - 1) > _MOST_PAIRS_TRIED:
-            crowded += 1
-        for head, tail in sorted(chosen[: limits.PAIRS]):
-            yield sentences[number], (inside[head], inside[tail])
-    if crowded:
-        warn(
-            f"{document.origin}: in {crowded} of its sentences, only the nearest {limits.PAIRS} "
-            "entity pairs are used."
-        )
+) -> list[Pair]:
+    """Lists a sentence's ordered pairs that `fit`: the nearest, where there are too many."""
+    tried = itertools.islice(_nearest_first(mentions), _MOST_PAIRS_TRIED)
+    fitting = (
+        (head, tail)
+        for head, tail in tried
+        if mentions[head].span != mentions[tail].span and fit(mentions[head], mentions[tail])
+    )
+    chosen = list(itertools.islice(fitting, limits.PAIRS + 1))
+    if len(chosen) > limits.PAIRS or len(mentions) * (len(mentions) - 1) > _MOST_PAIRS_TRIED:
+        warn(f"{origin}: in a crowded sentence, only the nearest {limits.PAIRS} pairs are used.")
+    return [(mentions[head], mentions[tail]) for head, tail in sorted(chosen[: limits.PAIRS])]
 
 
 def _nearest_first(mentions: Sequence[Mention]) -> Iterator[tuple[int, int]]:
@@ -131,13 +130,15 @@ def record(document: Document, sentence: Span, pair: Pair, label: str = "") -> R
 
 def records(document: Document) -> Iterator[Record]:
     """Yields a record for each relation, and one without a label for each other pair."""
-    sentences = split(document)
+    annotated = with_mentions(document)
+    sentences = [sentence for sentence, _ in annotated]
     starts = [start for start, _ in sentences]
     related = set()
     for head, tail, label in dict.fromkeys(document.relations):
         first, last = sorted(sentences[bisect.bisect(starts, m.start) - 1] for m in (head, tail))
         related.add((head.span, tail.span))
         yield record(document, (first[0], last[1]), (head, tail), label)
-    for sentence, (head, tail) in pairs(document, sentences, document.mentions or ()):
-        if (head.span, tail.span) not in related:
-            yield record(document, sentence, (head, tail))
+    for sentence, mentions in annotated:
+        for head, tail in pairs(document.origin, mentions):
+            if (head.span, tail.span) not in related:
+                yield record(document, sentence, (head, tail))

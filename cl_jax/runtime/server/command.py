@@ -3,13 +3,11 @@
 import argparse
 import sys
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import DataWarning, UserError
-from ..extraction import Extractor
+from ..extraction import Extractor, Finding, no_tagger
 from ..names import NameFinder, of_lines
-from ..records.documents import Mention
 from .access import Access
 from .arguments import add_server_arguments
 from .watcher import ExportSource, Watcher, log
@@ -50,16 +48,12 @@ def _serve(folder: Path, arguments: argparse.Namespace) -> None:
         no_token=arguments.no_token,
         allow_hosts=arguments.allow_host,
     )
-    names = arguments.names and NameFinder(of_lines(arguments.names.read_text("utf-8-sig")))
+    finding = Finding(no_tagger)
+    if arguments.names:
+        finding = Finding(NameFinder(of_lines(arguments.names.read_text("utf-8-sig"))), "beside")
     source = ExportSource(folder, arguments.threads)
     with (
         running.bound(access) as listener,
-        Watcher(source, lambda pipeline: Extractor(pipeline, names or _no_finder)) as watcher,
+        Watcher(source, lambda pipeline: Extractor(pipeline, finding)) as watcher,
     ):
         running.run(app.application(Service(watcher), access), listener, watcher.current.version)
-
-
-def _no_finder(sentences: Sequence[str]) -> list[list[Mention]]:
-    raise UserError(
-        "An export has no tagger. List each document's `entities`, or serve with --names."
-    )

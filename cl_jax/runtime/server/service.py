@@ -10,7 +10,6 @@ import pydantic
 from ..answers import Answer, AnswerOptions, Extraction
 from ..errors import UserError
 from ..records import documents, parsing
-from ..records.columns import ReadOptions
 from ..records.record import Record
 from . import scheduling, schema
 from .metrics import Metrics
@@ -88,10 +87,7 @@ class Service:
             raise UserError("This model reads plain texts, and extracts no relations.")
 
         def work(pause: Pause) -> list[Extraction]:
-            rows = (row if isinstance(row, dict) else {"text": row} for row in request.documents)
-            parsed = [
-                documents.parse(f"document {n}", r, ReadOptions()) for n, r in enumerate(rows, 1)
-            ]
+            parsed = list(documents.of_objects(request.documents))
             return extractor.extract(parsed, request.threshold, pause)
 
         with self.extractions.taken(1):

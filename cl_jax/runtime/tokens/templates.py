@@ -12,6 +12,7 @@ from ..errors import UserError
 from ..records.entities import Span
 from .tokenizer import Encoded, Legibility, Tokenizer
 
+SENTENCE_ALONE = "{sentence}"
 _FIELDS = "{head}", "{tail}", "{sentence}", "[MASK]", "[SEP]"
 # The tokenizer gets at most so many characters for each token that can be used. Prose has about
 # five, and a megabyte of signs would cost half a gigabyte.
@@ -41,7 +42,8 @@ class Prompt:
 
     Attributes:
       template: holds `{sentence}` and `[MASK]`, where the row is read, once each; and any of
-        `{head}`, `{tail}`, `[SEP]` and words. A marked one may lack `[MASK]`.
+        `{head}`, `{tail}`, `[SEP]` and words. A marked one may lack `[MASK]`, and so may the
+        sentence alone.
       token_types: whether tokens after the first `[SEP]` have type 1 rather than 0.
       marked: whether the encoder's spare tokens surround the entities in the sentence.
       plain_names: whether a relation's name is a plain text, read at `[CLS]`, rather than a pair.
@@ -55,7 +57,7 @@ class Prompt:
     prefix: str = ""
 
     def __post_init__(self) -> None:
-        masks = self.template.count("[MASK]") or self.marked
+        masks = self.template.count("[MASK]") or self.marked or self.template == SENTENCE_ALONE
         if not self.template.count("{sentence}") == masks == 1:
             raise UserError(f"The prompt {self.template!r} needs one {{sentence}} and one [MASK].")
 

@@ -1,0 +1,1 @@
+"""A model of documents: all entities and pairs of a sentence come from one pass over it."""

@@ -1,0 +1,123 @@
+"""Entities and relations from annotated sentences, on CoNLL04 and SciERC.
+
+    python experiments/learner/documents.py conll04 FOLDER --output conll04.json
+    python experiments/learner/documents.py scierc FOLDER --parts from_100 --output scierc.json
+
+The folder holds NAME_train.json and NAME_dev.json. `--parts speed` times `extract` alone; run it
+from an older checkout too, to compare.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cl_jax import Learner
+from cl_jax._util import process, provenance
+
+Documents = list[dict[str, Any]]
+_SENTENCES = 100
+_DRAWS = 3
+
+
+class Benchmark:
+    def __init__(self, name: str, folder: Path, scratch: Path) -> None:
+        self.train: Documents = json.loads((folder / f"{name}_train.json").read_text())
+        self.dev: Documents = json.loads((folder / f"{name}_dev.json").read_text())
+        self._scratch = scratch
+
+    def from_100(self) -> list[dict[str, float]]:
+        return [self._scored(self._drawn(draw)) for draw in range(_DRAWS)]
+
+    def one_at_a_time(self) -> list[dict[str, float]]:
+        """The same sentences in a file for each entity type, and then in one for each relation."""
+        return [self._scored(*_apart(self._drawn(draw))) for draw in range(_DRAWS)]
+
+    def from_all(self) -> dict[str, float]:
+        return self._scored(self.train)
+
+    def speed(self) -> dict[str, Any]:
+        model = self._taught(self._drawn(0))
+        texts = [" ".join(document["tokens"]) for document in self.dev[:100]]
+        model.warm_up()
+        model.extract(texts[:20])
+        lists = {
+            count: "Ann Lee of Acme met "
+            + ", ".join(["Bob Smith", "Rome"] * (count // 2 - 1))
+            + "."
+            for count in (8, 16, 32, 64)
+        }
+        model.extract([lists[64]])
+        return {
+            "sentences_a_second": round(len(texts) / _seconds(model.extract, texts), 2),
+            "seconds_by_sentences_of_a_document": {
+                count: _seconds(model.extract, ["\n\n".join(texts[:count])]) for count in (10, 40)
+            },
+            "seconds_by_entities_of_a_sentence": {
+                count: _seconds(model.extract, [text]) for count, text in lists.items()
+            },
+        }
+
+    def _drawn(self, draw: int) -> Documents:
+        places = np.random.default_rng(draw).permutation(len(self.train))[:_SENTENCES]
+        return [self.train[place] for place in places]
+
+    def _taught(self, *files: Documents) -> Learner:
+        model = Learner(tempfile.mkdtemp(dir=self._scratch))
+        for file in files:
+            model.learn(file)
+        return model
+
+    def _scored(self, *files: Documents) -> dict[str, float]:
+        model = self._taught(*files)
+        raw = model.evaluate(self.dev, raw=True)
+        figures = {
+            "entity_f1": raw["entity_f1"],
+            "raw_f1": raw["f1"],
+            "given_f1": model.evaluate(self.dev)["f1"],
+        }
+        print(figures, flush=True)
+        return figures
+
+
+def _apart(documents: Documents) -> list[Documents]:
+    def files(key: str) -> list[Documents]:
+        names = sorted({item["type"] for document in documents for item in document[key]})
+        return [
+            [d | {key: [item for item in d[key] if item["type"] == name]} for d in documents]
+            for name in names
+        ]
+
+    of_types = [[d | {"relations": []} for d in file] for file in files("entities")]
+    return of_types + files("relations")
+
+
+def _seconds(function: Callable[[list[str]], object], texts: list[str]) -> float:
+    started = time.perf_counter()
+    function(texts)
+    return round(time.perf_counter() - started, 2)
+
+
+def main() -> None:
+    parts = ["from_100", "one_at_a_time", "from_all", "speed"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=["conll04", "scierc"])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts[:3])
+    parser.add_argument("--output", type=Path, help="a JSON file for the figures")
+    arguments = parser.parse_args()
+    process.configure()
+    with tempfile.TemporaryDirectory() as scratch:
+        benchmark = Benchmark(arguments.name, arguments.folder, Path(scratch))
+        figures = {part: getattr(benchmark, part)() for part in arguments.parts}
+    figures["test_sentences"] = len(benchmark.dev)
+    provenance.publish(figures, arguments.output)
+
+
+if __name__ == "__main__":
+    main()
