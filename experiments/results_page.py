@@ -106,6 +106,15 @@ def tuning(folder: str) -> Table:
     return Table("", ["Method", *(f"`{r}`" for r in RULES), "AOD"], rows)
 
 
+def variants(folder: str) -> Table:
+    (own,) = load(folder)
+    rows = [
+        [name(s), *(with_error(s, rule) for rule in RULES), offset(s, "prototype_aod")]
+        for s in own.series
+    ]
+    return Table("", ["Method", *(f"`{rule}`" for rule in RULES), "Prototypes' AOD"], list(rows))
+
+
 def sampled() -> Table:
     rows: list[list[Cell]] = []
     for own in load("agckd_paper/25_rows"):
@@ -123,6 +132,8 @@ TABLES: dict[str, Callable[[], Table]] = {
     "all_rows": all_rows,
     "ablation": lambda: tuning("relations_dev"),
     "class_means": lambda: tuning("agckd_dev"),
+    "tacred_variants": lambda: variants("tacred_variants"),
+    "large": lambda: tuning("large_dev"),
     "sampled": sampled,
     "paired": paired,
     "rivals": lambda: tuning("rivals_dev"),

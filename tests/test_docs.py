@@ -19,6 +19,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from cl_jax import Learner, UserError, cli, configs, methods
+from cl_jax.learner.loading import presets
 from cl_jax.learner.loading.presets import DEFAULT_ENCODERS
 from cl_jax.models import architectures
 from cl_jax.runs import results
@@ -83,7 +84,7 @@ def test_the_new_architecture_learns(encoder, tmp_path, monkeypatch, method):
 
 
 @pytest.fixture
-def clone(encoder, tmp_path, monkeypatch):
+def clone(tmp_path, monkeypatch):
     """A folder with the sample files, in which the default encoders are tiny ones.
 
     The one for texts knows their words, and takes those of one class for alike.
@@ -106,7 +107,7 @@ def clone(encoder, tmp_path, monkeypatch):
     save_file(weights, folder / "model.safetensors")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(DEFAULT_ENCODERS, "text", str(folder))
-    monkeypatch.setitem(DEFAULT_ENCODERS, "relation", str(encoder))
+    monkeypatch.setattr(presets, "ENCODER_OF_DOCUMENTS", str(folder))
 
 
 def commands(page):
@@ -115,15 +116,23 @@ def commands(page):
     return [shlex.split(line, comments=True) for line in lines]
 
 
+def fill_in_the_right_labels(path):
+    files = ("examples/tickets_week1.csv", "examples/tickets_test.csv")
+    right = dict(row for name in files for row in csv.reader(Path(name).read_text().splitlines()))
+    rows = list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(row | {"label": right[row["text"]]} for row in rows)
+
+
 def test_the_weekly_routine_runs(clone):
     for words in commands("weekly.md"):
-        if words == [
-            "learn",
-            "tickets",
-            "to_label.csv",
-        ]:  # Take the suggestions, as a person might.
-            table = Path("to_label.csv")
-            table.write_bytes(re.sub(rb",,(\w+),", rb",\1,\1,", table.read_bytes()))
+        if words[0] == "audit":  # Give it a wrong label to find.
+            rows = Learner("tickets").rows()
+            Learner("tickets").relabel([(rows[0]["text"], rows[-1]["label"])])
+        if words[-1] in ("to_label.csv", "doubtful.csv") and "--output" not in words:
+            fill_in_the_right_labels(Path(words[-1]))
         assert cli.main(words) == 0, words
     assert Learner("tickets").info()["rows"] == 20 and Path("answered.xlsx").exists()
 
@@ -136,9 +145,9 @@ def test_a_list_of_categories_becomes_a_calibrated_model(clone):
 
 
 def test_the_readmes_commands_run(clone):
-    """The slow test below also has those that need a shell, a port or the real tagger."""
-    listed = [words for words in commands("../README.md") if words[0] not in ("serve", "extract")]
-    assert [cli.main(words) for words in listed] == [0] * 5
+    """The slow test below also has those that need a shell or a port."""
+    listed = [words for words in commands("../README.md") if words[0] != "serve"]
+    assert [cli.main(words) for words in listed] == [0] * 6
 
 
 @pytest.mark.slow

@@ -143,6 +143,19 @@ def test_a_saved_model_of_several_labels_and_its_export_answer_as_they_did():
         assert_close(pipeline.predict(expected["rows"]), expected["answers"], 1e-3)
 
 
+def test_a_saved_model_of_documents_and_its_export_extract_as_they_did():
+    expected = json.loads((SAVED / "format_3/documents.json").read_text())
+    model = Learner(SAVED / "format_3/documents", encoder=SAVED / "encoder")
+    for extractor in (model, runtime.load(SAVED / "format_3/documents_export")):
+        assert_close(extractor.extract(expected["texts"]), expected["results"], 1e-3)
+
+
+def test_a_saved_model_that_scores_by_tokens_answers_as_it_did():
+    expected = json.loads((SAVED / "format_3/best_token.json").read_text())
+    model = Learner(SAVED / "format_3/best_token", encoder=SAVED / "encoder")
+    assert_close(model.predict(expected["rows"]), expected["answers"], 1e-3)
+
+
 def test_a_saved_journal_still_has_its_annotation(tmp_path):
     journal = Journal(shutil.copy(SAVED / "format_3/label_studio.sqlite", tmp_path / "a.sqlite"))
     (pending,) = journal.pending()

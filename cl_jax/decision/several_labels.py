@@ -1,13 +1,16 @@
-"""Fitting the rule for several labels a row: a ridge regression for each label.
+"""Fitting the rule for several labels a row: ridge regressions for each label.
 
 A label learns only from the rows that were checked for it. Its name counts as one more row.
 """
 
+import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
+from cl_jax.decision import best_token
 from cl_jax.runtime.decision import Calibration, SeveralLabels
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.vectors import unit
@@ -39,6 +42,13 @@ class Examples(NamedTuple):
     checked: np.ndarray
 
 
+class Names(NamedTuple):
+    """Each class's name as the encoder reads it, in order of name: its feature and its tokens."""
+
+    features: np.ndarray
+    tokens: Sequence[np.ndarray]
+
+
 class Fitted(NamedTuple):
     """`held_out` is `[n, classes]`: each probability as if its row had not been taught."""
 
@@ -50,36 +60,66 @@ class Fitted(NamedTuple):
 class _Ridge(NamedTuple):
     weights: np.ndarray
     offsets: np.ndarray
-    held_out_scores: np.ndarray
+    held_out: np.ndarray
 
 
-def fit(version: Version, names: np.ndarray) -> Fitted:
-    """`names` has the feature of each class's name, in order of name."""
-    examples = _examples(version, names.shape[1])
-    applies = examples.applies[examples.checked]
-    ridges = [_ridge(examples, unit(names.astype(np.float64)), w) for w in _NAME_WEIGHTS]
+def fit(version: Version, names: Names) -> Fitted:
+    examples = _examples(version, names.features.shape[1])
+    checked = examples.checked
+    applies = examples.applies[checked]
     can_tune = min(applies.sum(), (~applies).sum()) >= _FEWEST_OF_EACH
-    ridge = ridges[0]
-    curve = _USUAL_CURVE
-    threshold = 0.5
+    name_features = unit(names.features.astype(np.float64))
+    ridges = {weight: _ridge(examples, name_features, weight) for weight in _NAME_WEIGHTS}
+    name_weight = _NAME_WEIGHTS[0]
     if can_tune:
-        ridge = max(ridges, key=lambda r: _f1s(r.held_out_scores[examples.checked], applies).max())
-        curve = _curve(ridge.held_out_scores[examples.checked], applies)
-    held_out = special.expit(curve.slope * (ridge.held_out_scores - curve.midpoint))
-    if can_tune:
-        f1s = _f1s(held_out[examples.checked], applies)
-        nearly_best = _THRESHOLDS[
-            f1s >= 0.99 * f1s.max()
-        ]  # Their middle is steadier than the best.
-        threshold = round(float(np.median(nearly_best)), DIGITS)
+        name_weight = max(ridges, key=lambda w: _f1s(ridges[w].held_out[checked], applies).max())
+    ridge = ridges[name_weight]
     decision = SeveralLabels(
-        calibration=curve,
-        fitted_threshold=threshold,
-        held_out_rows=len(examples.digests) if can_tune else 0,
+        calibration=_USUAL_CURVE,
+        fitted_threshold=0.5,
         weights=ridge.weights.astype(np.float32),
         offsets=ridge.offsets.astype(np.float32),
     )
+    scores = ridge.held_out
+    if can_tune and version.taught.token_states.keys() >= set(examples.digests):
+        by_token = _token_ridge(version, examples, names, name_weight)
+        decision = dataclasses.replace(
+            decision, token_weights=by_token.weights, token_offsets=by_token.offsets
+        )
+        scores = (scores + by_token.held_out) / 2
+    curve = _curve(scores[checked], applies) if can_tune else _USUAL_CURVE
+    held_out = special.expit(curve.slope * (scores - curve.midpoint))
+    if can_tune:
+        decision = dataclasses.replace(
+            decision,
+            calibration=curve,
+            fitted_threshold=_threshold(held_out[checked], applies),
+            held_out_rows=len(examples.digests),
+        )
     return Fitted(decision, examples, held_out)
+
+
+def _threshold(probabilities: np.ndarray, applies: np.ndarray) -> float:
+    """Takes the middle of those with nearly the best F1, which is steadier than the best."""
+    f1s = _f1s(probabilities, applies)
+    return round(float(np.median(_THRESHOLDS[f1s >= 0.99 * f1s.max()])), DIGITS)
+
+
+def _token_ridge(version: Version, examples: Examples, names: Names, name_weight: float) -> _Ridge:
+    rows = [version.taught.token_states[digest] for digest in examples.digests]
+    tokens = best_token.Tokens([*rows, *names.tokens])
+    classes = len(names.tokens)
+    applies = np.concatenate([examples.applies, np.eye(classes, dtype=bool)])
+    counts = np.concatenate([_counts(examples), np.full((classes, classes), name_weight)])
+    weights = best_token.fit(tokens, applies, counts)
+    held_out = best_token.held_out(tokens, applies, counts, len(rows))
+    return _Ridge(weights[:-1], weights[-1], held_out)
+
+
+def _counts(examples: Examples) -> np.ndarray:
+    """Gives `[n, classes]`, how much each row counts for each label."""
+    is_never_absent = ~(examples.checked & ~examples.applies).any(axis=0)
+    return np.where(examples.checked, 1.0, _UNCHECKED_WEIGHT * is_never_absent)
 
 
 def _examples(version: Version, width: int) -> Examples:
@@ -110,8 +150,7 @@ def _ridge(examples: Examples, names: np.ndarray, name_weight: float) -> _Ridge:
     weights = np.zeros((width, classes))
     offsets = np.zeros(classes)
     held_out = np.zeros(examples.applies.shape)
-    is_never_absent = ~(examples.checked & ~examples.applies).any(axis=0)
-    counts = np.where(examples.checked, 1.0, _UNCHECKED_WEIGHT * is_never_absent)
+    counts = _counts(examples)
     groups: dict[bytes, list[int]] = {}
     for column, of_rows in enumerate(counts.T):
         groups.setdefault(of_rows.tobytes(), []).append(column)

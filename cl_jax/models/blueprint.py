@@ -20,8 +20,8 @@ class Blueprint:
       lead: how many tokens come before a plain text.
       unrolled: whether each layer has params of its own, as `network.unstacked` gives them. That
         is for inference only. It compiles more slowly, and is faster on a few tokens.
-      states_layer, attention_layers: if these are set, counting from 1, the network gives no
-        feature, but every token's output of that layer and the attention weights of those.
+      states_layer: if set, from 1, the network gives the feature and each token's output there.
+      attention_layers: if set too, it gives that output and these layers' attention weights.
     """
 
     architecture: Architecture

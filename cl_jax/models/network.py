@@ -53,7 +53,8 @@ class _Layer(nn.Module):
                 return embedding(blueprint, x, batch)
             return x if narrow else pool(place, x, batch)
 
-        return x, {place: read(place) for place in sorted(places)}
+        outputs: dict[str, jax.Array] = {place: read(place) for place in sorted(places)}
+        return x, outputs | {"states": x} if blueprint.states_layer else outputs
 
 
 class Network(nn.Module):
@@ -116,7 +117,10 @@ class Network(nn.Module):
         for at, layer, length in blueprint.features.taps:
             part = output(at, layer)
             parts.append(part if length is None else length * unit(part))
-        return jnp.concatenate(parts, axis=-1) if parts else last[blueprint.pooling]
+        features = jnp.concatenate(parts, axis=-1) if parts else last[blueprint.pooling]
+        if blueprint.states_layer:
+            return features, output("states", blueprint.states_layer)
+        return features
 
 
 def unstacked(params: Params) -> Params:

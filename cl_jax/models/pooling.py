@@ -18,7 +18,7 @@ def pool(place: Place, x: jax.Array, batch: Batch) -> jax.Array:
     if place == "readout":
         return jnp.take_along_axis(x, batch.readout[..., None], axis=1, mode="clip")
     if place == "mean":
-        return _mean(_members(batch), x)
+        return _mean(members(batch), x)
     span = jnp.asarray(batch.entities)[:, :, int(place.startswith("tail"))]
     if place.endswith("marker"):
         span = span[..., :1] + jnp.array([[[-1, 0]]])
@@ -26,7 +26,7 @@ def pool(place: Place, x: jax.Array, batch: Batch) -> jax.Array:
     return _mean((span[..., :1] <= position) & (position < span[..., 1:]), x)
 
 
-def _members(batch: Batch) -> jax.Array:
+def members(batch: Batch) -> jax.Array:
     """`[P, R, T]`."""
     return jnp.equal(batch.slots[:, None, :], jnp.arange(batch.readout.shape[1])[None, :, None])
 
@@ -38,7 +38,7 @@ def _mean(member: jax.Array, x: jax.Array) -> jax.Array:
 
 def embedding(blueprint: Blueprint, x: jax.Array, batch: Batch) -> jax.Array:
     """The recipe's pooling and steps: `[P, T, D] -> [P, R, width]`."""
-    recipe, member = blueprint.recipe, _members(batch)
+    recipe, member = blueprint.recipe, members(batch)
     if recipe.prefix and not recipe.pools_prefix:
         member &= batch.positions[:, None, :] >= blueprint.lead
 

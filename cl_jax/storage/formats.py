@@ -11,6 +11,7 @@
     none.*      their sample, like `sample.*`                             2
     gates.*     what tells them from each class                           2
     several.*   the weights and offsets for several labels a row          3
+    tokens.*    the states of those rows' tokens                          3
     passages    JSON lines of an e-mail's digest and taught passages      3
     relations.* the kernel regression of a model of documents             3
     finder.*    its entity finder, with the keys of `TaughtFinder`        3
@@ -54,6 +55,7 @@ from cl_jax.storage.version import (
 Arrays = Mapping[str, np.ndarray]
 Json = Mapping[str, Any]
 _GATE_KEYS = "center", "weights", "offsets", "active", "anchors", "opposed"
+_SEVERAL_KEYS = "weights", "offsets", "token_weights", "token_offsets"
 _RELATION_KEYS = "center", "scale", "support", "coefficients", "offsets"
 _TOKEN_KEYS = "tokens", "lengths", "readout", "type_start", "entities"
 _PROMISE_KEYS = "threshold", "precision", "confidence", "rows", "coverage", "stale"
@@ -75,7 +77,8 @@ def to_arrays(version: Version) -> dict[str, np.ndarray]:
     if (gates := version.decision.gates) is not None:
         arrays |= {f"gates.{key}": np.asarray(getattr(gates, key)) for key in _GATE_KEYS}
     if isinstance(decision := version.decision, SeveralLabels):
-        arrays |= {"several.weights": decision.weights, "several.offsets": decision.offsets}
+        fitted = {key: getattr(decision, key) for key in _SEVERAL_KEYS}
+        arrays |= {f"several.{key}": array for key, array in fitted.items() if array is not None}
     if isinstance(decision, Relations):
         arrays |= {f"relations.{key}": getattr(decision, key) for key in _RELATION_KEYS}
         arrays["relations.support"] = decision.support.astype(np.float16)
@@ -212,11 +215,10 @@ def _decision(header: Json, arrays: Arrays) -> Decision:
     if stored := _under("relations.", arrays):
         regression: dict[str, Any] = {key: stored[key].astype(np.float32) for key in _RELATION_KEYS}
         return Relations(**vars(decision), **regression)
-    if "several.weights" not in arrays:
-        return decision
-    return SeveralLabels(
-        **vars(decision), weights=arrays["several.weights"], offsets=arrays["several.offsets"]
-    )
+    if stored := _under("several.", arrays):
+        regression = {key: stored.get(key) for key in _SEVERAL_KEYS}
+        return SeveralLabels(**vars(decision), **regression)
+    return decision
 
 
 def _taught_arrays(taught: TaughtRows) -> dict[str, np.ndarray]:
@@ -233,7 +235,26 @@ def _taught_arrays(taught: TaughtRows) -> dict[str, np.ndarray]:
         "kept": np.frombuffer(b"".join(kept_lines), np.uint8),
         "passages": np.frombuffer(b"".join(passage_lines), np.uint8),
         **_sample_arrays(taught.sample, "sample"),
+        **_token_arrays(taught.token_states),
     }
+
+
+def _token_arrays(token_states: Mapping[bytes, np.ndarray]) -> dict[str, np.ndarray]:
+    if not token_states:
+        return {}
+    digests = sorted(token_states)
+    return {
+        "tokens.digests": digest_array(digests),
+        "tokens.lengths": np.array([len(token_states[digest]) for digest in digests], np.int32),
+        "tokens.states": np.concatenate([token_states[digest] for digest in digests]),
+    }
+
+
+def _token_states(arrays: Arrays) -> dict[bytes, np.ndarray]:
+    if "tokens.states" not in arrays:
+        return {}
+    by_row = np.split(arrays["tokens.states"], arrays["tokens.lengths"].cumsum()[:-1])
+    return dict(zip(map(bytes, arrays["tokens.digests"]), by_row, strict=True))
 
 
 def _taught(arrays: Arrays) -> TaughtRows:
@@ -250,6 +271,7 @@ def _taught(arrays: Arrays) -> TaughtRows:
         shared_features=dict(zip(shared, arrays.get("doubles.features", ()), strict=True)),
         texts=texts,
         passages={bytes.fromhex(digest): tuple(chosen) for digest, *chosen in passages},
+        token_states=_token_states(arrays),
     )
 
 

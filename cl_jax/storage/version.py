@@ -79,6 +79,7 @@ class TaughtRows:
       shared_features: of each text that has several labels. A merge needs it to count it once.
       texts: of these and of out-of-scope rows, if the settings say to keep them.
       passages: of each e-mail, the checksums of those that were learnt from.
+      token_states: with several labels a row, `[tokens, width]` of each sampled row.
     """
 
     labelled: set[tuple[bytes, int]] = dataclasses.field(default_factory=set)
@@ -86,6 +87,7 @@ class TaughtRows:
     shared_features: dict[bytes, np.ndarray] = dataclasses.field(default_factory=dict)
     texts: dict[bytes, KeptText] = dataclasses.field(default_factory=dict)
     passages: dict[bytes, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    token_states: dict[bytes, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 class OutOfScopeRow(NamedTuple):

@@ -93,7 +93,9 @@ def _apart(documents: Documents) -> list[Documents]:
             for name in names
         ]
 
-    of_types = [[d | {"relations": []} for d in file] for file in files("entities")]
+    of_types: list[Documents] = [
+        [d | {"relations": []} for d in file] for file in files("entities")
+    ]
     return of_types + files("relations")
 
 

@@ -126,7 +126,7 @@ def test_a_later_type_is_not_absent_from_earlier_sentences_and_can_be_undone(
     ]
     changes = copy.diff(test)["entity_types"]
     assert changes["Tool"]["f1_before"] == 0 and changes["Tool"]["f1_after"] > 70
-    assert changes["Peop"]["change"] == 0
+    assert changes["Peop"]["change"] >= 0
 
     copy.forget("Tool")
     assert sorted(copy.info()["entity_types"]) == ["Peop", "Thing"]

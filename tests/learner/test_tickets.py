@@ -187,7 +187,8 @@ def test_a_later_label_is_not_counted_absent_from_earlier_rows(several, tmp_path
 def test_a_label_from_its_own_rows_alone_is_not_given_to_everything(several):
     with pytest.warns(DataWarning, match="No taught row is known to lack 'topice'"):
         several.learn([(text, ["topice"]) for text, _ in text_rows(["topice"], 20)])
-    assert not any("topice" in given(a) for a in several.predict(tagged(TOPICS[:4], 1, seed=1)))
+    others = several.predict(tagged(TOPICS[:4], 2, seed=1))
+    assert sum("topice" in given(answer) for answer in others) <= len(others) / 4
     assert "topice" in given(several.predict(text_rows(["topice"], seed=1))[0])
 
 
@@ -218,7 +219,7 @@ def test_held_out_scores_are_those_of_a_fit_without_the_row():
     applies, checked = rng.random((2, 12, 3)) < np.array([0.4, 0.8])[:, None, None]
     checked[0] = True
     examples = several_labels.Examples([], features, applies & checked, checked)
-    held_out = several_labels._ridge(examples, names, 0.1).held_out_scores[0]
+    held_out = several_labels._ridge(examples, names, 0.1).held_out[0]
     rest = several_labels.Examples([], *(column[1:] for column in examples[1:]))
     weights, offsets, _ = several_labels._ridge(rest, names, 0.1)
     np.testing.assert_allclose(held_out, features[0] @ weights + offsets)

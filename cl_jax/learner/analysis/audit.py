@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from typing import cast
 
 import numpy as np
 
@@ -76,8 +75,8 @@ def _audit_several(
         ]
     else:
         records = list(inputs.taught_texts(data, options, version))
-    names = cast(Discriminant, pipeline.encoder.state_of(version).head).names
-    fitted = fit_several_labels(version, np.asarray(names)[list(version.classes.ids().values())])
+    names = pipeline.encoder.read_names(version.classes, pipeline.encoder.state_of(version))
+    fitted = fit_several_labels(version, names)
     return several_labels.audit(fitted, pipeline.labels, records)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jinja2
@@ -17,6 +17,7 @@ from cl_jax.learner.export import code, translate
 from cl_jax.learner.loading.pipeline import HeadArrays, ModelPipeline, score
 from cl_jax.learner.results import Exported
 from cl_jax.models import network
+from cl_jax.models.pretrained import Pretrained
 from cl_jax.models.sentences import SentenceModel
 from cl_jax.runtime import export as runtime
 from cl_jax.runtime.errors import UserError
@@ -75,7 +76,7 @@ def write_card(pipeline: ModelPipeline, check: Exported, folder: Path) -> None:
 
 
 def _write_encoder(pipeline: ModelPipeline, path: Path, int8: bool) -> None:
-    model = pipeline.encoder.model.unrolled()
+    model = cast(Pretrained, pipeline.engine.model).unrolled()
     rows, length = jax.export.symbolic_shape("rows, length")
     shapes: dict[str, Any] = dict.fromkeys(
         ("tokens", "positions", "types", "slots"), (rows, length)

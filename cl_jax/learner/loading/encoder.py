@@ -14,9 +14,12 @@ import numpy as np
 from cl_jax import configs
 from cl_jax.core.rows import Rows
 from cl_jax.data import prompts, readers
+from cl_jax.decision.several_labels import Names
+from cl_jax.heads.discriminant import Discriminant
 from cl_jax.heads.scorer import Geometry
 from cl_jax.inference.devices import Devices
 from cl_jax.inference.engine import Engine, Weights
+from cl_jax.inference.probes import Prober
 from cl_jax.inference.sentences import SentenceEngine
 from cl_jax.method import Method, Sizes, State
 from cl_jax.methods.analytic import AnalyticFromWordsUp, AnalyticInOnePass
@@ -29,7 +32,7 @@ from cl_jax.runtime.one_pass.words import WordReader
 from cl_jax.runtime.records.parsing import require_kind
 from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.tokens.templates import Template, TokenRow
-from cl_jax.storage.classes import ClassEntry
+from cl_jax.storage.classes import ClassEntry, ClassTable
 from cl_jax.storage.version import Settings, Version
 from cl_jax.training import states, stored, weights
 from cl_jax.training.trainer import Trainer
@@ -106,6 +109,15 @@ class LoadedEncoder:
         trainer = Trainer(self._whole_model, self.method, _SMALLEST, devices, self.engine)
         trainer.encoder.frozen = self._frozen
         return trainer
+
+    @functools.cached_property
+    def prober(self) -> Prober:
+        return Prober(self.model, self._frozen, self.engine.devices)
+
+    def read_names(self, classes: ClassTable, state: State) -> Names:
+        """Gives the names of a model of several labels a row, whose head has their features."""
+        features = np.asarray(cast(Discriminant, state.head).names)[list(classes.ids().values())]
+        return Names(features, self.prober.token_states(self.names([*classes.by_name.values()])))
 
     def serves(self, settings: Settings) -> bool:
         return all(getattr(settings, key) == getattr(self._settings, key) for key in _DECIDING)

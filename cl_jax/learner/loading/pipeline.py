@@ -57,7 +57,9 @@ def score(
 ) -> tuple[jax.Array, jax.Array]:
     """Computes `Pipeline.score` as a pure function, for `jit` and for an export."""
     with jax.default_matmul_precision("highest"):
-        if head.method_inputs is None:
+        if isinstance(head.decision, Relations | SeveralLabels):
+            scores = None  # These rules score for themselves.
+        elif head.method_inputs is None:
             space = head.familiarity
             scores = unit(space.place(features)) @ space.directions.T * space.gains[None]
         else:
@@ -82,21 +84,26 @@ class ModelPipeline(Pipeline):
         self.pairs = version.settings.pairs
         self.template = encoder.template
         self.most_tokens = encoder.most_tokens
-        self.width = encoder.model.width
         self.knows_out_of_scope = version.decision.gates is not None or version.settings.one_pass
         self.text_columns = version.settings.text_columns
         self.email = version.settings.email
         self.version = dataclasses.replace(
             version,
             state={},
-            taught=dataclasses.replace(version.taught, sample=None, shared_features={}),
+            taught=dataclasses.replace(
+                version.taught, sample=None, shared_features={}, token_states={}
+            ),
             out_of_scope=dataclasses.replace(version.out_of_scope, sample=None),
             entities=Entities(),
         )
 
         state = encoder.state_of(version)
         ids = np.array(list(version.classes.ids().values()), np.int32)
+        self.engine = encoder.engine
         self.weights = encoder.weights(state)
+        if isinstance(self.decision, SeveralLabels) and self.decision.token_weights is not None:
+            self.engine, self.weights = encoder.prober.with_probes(self.decision.token_weights)
+        self.width = self.engine.model.width
         self.finder = version.entities.finder
         if isinstance(encoder.engine, SentenceEngine):
             self.passes = encoder.engine.passes(self.weights.params, packed=True)
@@ -111,7 +118,7 @@ class ModelPipeline(Pipeline):
 
     def encode(self, rows: Sequence[TokenRow]) -> np.ndarray:
         process.require_unforked()
-        return self.encoder.engine.answer_features(self.weights, self.encoder.padded(rows))
+        return self.engine.answer_features(self.weights, self.encoder.padded(rows))
 
     def score(
         self, features: np.ndarray, gaps: np.ndarray, fits: np.ndarray
@@ -119,7 +126,7 @@ class ModelPipeline(Pipeline):
         return self._scoring((self.head,), features, gaps, fits)
 
     def warm_up(self) -> None:
-        self.encoder.engine.warm_up(self.weights)
+        self.engine.warm_up(self.weights)
         features = np.zeros((1, self.width), np.float32)
         if self.labels:
             self.score(features, features[:, 0], np.ones((1, len(self.labels)), bool))
@@ -133,7 +140,7 @@ class ModelPipeline(Pipeline):
 
     def points(self, features: np.ndarray) -> np.ndarray:
         """Places features where the model compares rows, at length one."""
-        return unit(self.familiarity.place(features))
+        return unit(self.familiarity.place(features[:, : self.encoder.model.width]))
 
     def nearest(self, feature: np.ndarray, label: str | None = None) -> list[Neighbour]:
         records, points = self._taught_points()

@@ -3,12 +3,10 @@
 import collections
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import cast
 
 import numpy as np
 
 from cl_jax.decision import relations, several_labels
-from cl_jax.heads.discriminant import Discriminant
 from cl_jax.learner.loading.encoder import LoadedEncoder
 from cl_jax.learner.teaching import cross_validation, notices, unlabelled_fit
 from cl_jax.learner.teaching.entities import EntitiesDraft, texts_of, types_of
@@ -30,6 +28,9 @@ _SAMPLED = 20
 _SAMPLED_FOR_GATES = 200
 _SAMPLED_FOR_KERNEL = 500
 _LARGEST_SAMPLE = 20_000
+# Past either, several labels a row are scored by a row's feature alone, and not by its tokens too.
+_MOST_TOKEN_STATES = 60_000
+_MOST_LABELS_BY_TOKEN = 256
 
 
 class Draft:
@@ -51,6 +52,8 @@ class Draft:
         self._encoder = encoder
         self._type_rules = version.type_rules
         self._texts = dict(version.taught.texts)
+        self._token_states = version.taught.token_states
+        self._at_hand: list[Record] = []
         self._promise = version.decision.promise
 
     def finished(self) -> Version:
@@ -68,6 +71,7 @@ class Draft:
             shared_features={d: x for d, x in head.shared_features.items() if label_counts[d] > 1},
             texts={digest: text for digest, text in self._texts.items() if digest in in_use},
             passages={d: chosen for d, chosen in head.passages.items() if d in in_use},
+            token_states=self._sampled_token_states() if self.settings.several_labels else {},
         )
         version = Version(
             settings=dataclasses.replace(self.settings, updates=head.updates, revision=REVISION),
@@ -79,8 +83,8 @@ class Draft:
         )
         decision: Decision
         if self.settings.several_labels:
-            names = cast(Discriminant, head.state.head).names[list(self.classes.ids().values())]
-            decision = several_labels.fit(version, np.asarray(names)).decision
+            names = self._encoder.read_names(self.classes, head.state)
+            decision = several_labels.fit(version, names).decision
         elif isinstance(model := self._encoder.model, SentenceModel):
             decision = relations.fit(version, model.parts) if head.labelled else Decision()
         else:
@@ -386,7 +390,23 @@ class Draft:
             rows = self._encoder.rows(self.head.as_read(wanted, self.classes))
             self.out_of_scope.extend_sample(self.head.sample_of(wanted, rows))
 
-    def _keep_texts(self, records: Iterable[Record]) -> None:
+    def _sampled_token_states(self) -> dict[bytes, np.ndarray]:
+        """Gives those of all sampled rows or, for a large model, of none."""
+        sampled = {*self.head.sample.digest_list(), *self.out_of_scope.sample.digest_list()}
+        known = {d: states for d, states in self._token_states.items() if d in sampled}
+        new = {d: row for row in self._at_hand if (d := row.digest()) in sampled and d not in known}
+        if len(known) + len(new) < len(sampled) or len(self.classes) > _MOST_LABELS_BY_TOKEN:
+            return {}
+        if not new:
+            return known
+        rows = self._encoder.rows(self.head.as_read(list(new.values()), self.classes))
+        new_tokens = np.minimum(rows.lengths, self._encoder.model.window).sum()
+        if sum(map(len, known.values())) + new_tokens > _MOST_TOKEN_STATES:
+            return {}
+        return known | dict(zip(new, self._encoder.prober.token_states(rows), strict=True))
+
+    def _keep_texts(self, records: Sequence[Record]) -> None:
+        self._at_hand += records
         if self.settings.keeps_rows:
             self._texts |= {row.digest(): KeptText(row.text, row.entities) for row in records}
 

@@ -19,18 +19,25 @@ class SeveralLabels(Decision):
     Attributes:
       weights, offsets: `[width, classes]` and `[classes]`. The scores, unit(feature) @ weights +
         offsets, aim at 1 where a label applies and at 0 where it does not.
+      token_weights, token_offsets: the same for single tokens, or None. The encoder applies the
+        weights, and adds each label's best product to the feature. Both scores count equally.
       calibration: a label's log-odds are slope (score - midpoint).
     """
 
     weights: Array = None
     offsets: Array = None
+    token_weights: Array = None
+    token_offsets: Array = None
 
     def probabilities(
         self, scores: Array, familiarity: Familiarity, features: Array, gaps: Array, fits: Array
     ) -> tuple[Array, Array]:
         """The head's `scores` rank classes against each other, so they are not used."""
         library = features.__array_namespace__()
-        scores = unit(features) @ self.weights + self.offsets[None]
+        width, classes = self.weights.shape
+        scores = unit(features[:, :width]) @ self.weights + self.offsets[None]
+        if self.token_weights is not None:
+            scores = (scores + features[:, width : width + classes] + self.token_offsets[None]) / 2
         odds = self.calibration.slope * (scores - self.calibration.midpoint)
         return scores, (1 + library.tanh(odds / 2)) / 2 * fits  # The logistic function.
 
