@@ -16,6 +16,7 @@ from cl_jax.inference.lower_cache import LowerCache, with_states
 from cl_jax.inference.shapes import Shapes
 from cl_jax.models import network
 from cl_jax.models.pretrained import Pretrained
+from cl_jax.models.probes import Probed
 from cl_jax.models.protocol import Model
 from cl_jax.runtime.tokens.windows import mean_of_windows
 
@@ -52,6 +53,7 @@ class Engine:
     def __init__(self, model: Model, devices: Devices) -> None:
         self.model = model
         self.devices = devices
+        self.probes = model.probes if isinstance(model, Probed) else 0
         self.lower: LowerCache | None = None
         # Eigen matches or beats YNNPACK in a wide float32 forward pass, and loses elsewhere.
         eigen = compiler.platform() == "cpu" and model.width >= 768 and model.dtype == jnp.float32
@@ -156,7 +158,7 @@ class Engine:
                 real = placed >= 0
                 features[placed[real]] = np.asarray(output)[real]
                 bar.update(int(real.sum()))
-        return mean_of_windows(features, pieces.lengths, firsts)
+        return mean_of_windows(features, pieces.lengths, firsts, self.probes)
 
     def _example(self, params: Params, rows: Rows) -> tuple[_Shared, Batch, _Shares]:
         batch = next(

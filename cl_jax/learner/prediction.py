@@ -33,6 +33,7 @@ def stream(
     reading: inputs.Options,
 ) -> Iterator[Answer]:
     pipeline = folder.pipeline(number)
+    pipeline.require_classes()
     version = pipeline.version
     warn_of_scores(version)
     if options.explain and not version.settings.keeps_rows:

@@ -27,7 +27,7 @@ from .tokens.templates import Prompt, Template, TokenRow
 from .tokens.tokenizer import OffsetlessTokenizer, SpecialTokens, Tokenizer
 from .tokens.windows import mean_of_windows, windows
 
-# Format 2 adds `email`, `several_labels`, `one_pass` and the finder.
+# Format 2 adds `email`, `several_labels`, `probes`, `one_pass` and the finder.
 FORMAT = 2
 SETTINGS = "export.json"
 FINDER = "finder.npz"
@@ -151,7 +151,7 @@ class Export(Pipeline):
         else:
             with ThreadPoolExecutor(self._threads) as pool:
                 list(pool.map(run, batches, [self._on_one_core] * len(batches)))
-        return mean_of_windows(features, lengths, np.array(firsts))
+        return mean_of_windows(features, lengths, np.array(firsts), self.settings.get("probes", 0))
 
     def score(
         self, features: np.ndarray, gaps: np.ndarray, fits: np.ndarray

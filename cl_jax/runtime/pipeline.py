@@ -150,7 +150,6 @@ class Pipeline(abc.ABC):
         self, records: Sequence[Record], abstain: bool, reuse: Assessment | None = None
     ) -> Assessment:
         """Does the work of `assess`, and takes no text for an e-mail."""
-        self.require_classes()
         tokens = self._tokens(records)
         fits = self.type_rules.fits(self.labels, (record.types for record in records))
         reasons: list[str | None] = [record.fault or EMPTY for record in records]
@@ -162,7 +161,8 @@ class Pipeline(abc.ABC):
 
         features = np.zeros((len(records), self.width), np.float32)
         scores, probabilities = np.zeros((2, *fits.shape), np.float32)
-        if wanted := [place for place in tokens if not (abstain and reasons[place])]:
+        wanted = [place for place in tokens if not (abstain and reasons[place])]
+        if wanted and self.labels:
             if reuse is not None and reuse.reasons == reasons:
                 features[wanted] = reuse.features[wanted]
             else:
@@ -174,6 +174,8 @@ class Pipeline(abc.ABC):
     def answers(
         self, records: Sequence[Record], options: AnswerOptions, assessed: Assessment | None = None
     ) -> list[Answer]:
+        if not self.labels:
+            return [_without_label(MISFIT, options) for _ in records]
         assessed = assessed or self.assess(records, options.abstain)
         decided = self.decision.answers(
             self.labels, assessed.scores, assessed.probabilities, options

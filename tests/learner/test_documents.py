@@ -206,6 +206,39 @@ def test_rows_can_be_corrected_and_forgotten(copy):
     assert copy.info()["entity_types"] == {"Peop": 38, "Thing": 75}
 
 
+def test_a_correction_speaks_only_of_its_files_relations(copy):
+    def scopes():
+        return {
+            digest: row.scope for digest, row in copy._folder.version().out_of_scope.rows.items()
+        }
+
+    before = scopes()
+    owning = documents(40)[1]
+    more = [*owning["entities"], {"start": 3, "end": 4, "type": "Thing"}]
+    copy.learn([owning | {"entities": more}], replace=True)
+    assert {len(scope) for digest, scope in scopes().items() if digest not in before} == {1}
+    copy.relabel([owning | {"relations": []}])
+    assert copy.info()["classes"] == {"owns": 19, "sees": 20}
+
+
+def test_a_model_of_entity_types_alone_can_be_checked(copy):
+    copy.forget("owns", "sees")
+    assert copy.evaluate([d | {"relations": []} for d in TEST], raw=True)["entity_f1"] == 100
+    change = copy.diff(TEST)
+    assert (change["f1_before"], change["f1_after"], change["entity_f1_after"]) == (100, 0, 100)
+    with pytest.raises(UserError, match="only entity types so far"):
+        copy.suggest(TEST)
+    with pytest.raises(UserError, match="leave the model nothing"):
+        copy.forget("Peop", "Thing")
+
+
+def test_a_file_of_a_new_type_can_be_taught_twice(copy):
+    tools = [
+        document(["worda", *filler(n), "worda"], [(0, 1, "Tool"), (5, 6, "Tool")]) for n in range(3)
+    ]
+    assert copy.learn(tools)["changed"] and not copy.learn(tools)["changed"]
+
+
 def test_a_migration_takes_the_finder_along(copy, tmp_path):
     (tmp_path / "other").mkdir()
     other = write_encoder(tmp_path / "other", [*FILLER, *TOPICS], layers=2)
@@ -254,3 +287,5 @@ def test_another_method_keeps_the_prompt(encoder, tmp_path):
     info = model.info()
     assert not info["one_pass"] and info["entity_types"] == {} and info["none"]["share"] == 0.5
     assert model.evaluate(TEST)["f1"] > 50
+    with pytest.raises(UserError, match="list only entities"):
+        model.learn([{key: d[key] for key in ("tokens", "entities")} for d in TEST])

@@ -11,6 +11,8 @@ from cl_jax.runtime.records.columns import ReadOptions
 
 # Prodigy's answers that leave a row out.
 REFUSALS = {"reject": "rejected", "ignore": "ignored"}
+# Any other field could be a label.
+_ENTITY_FILE_KEYS = {"id", "text", "tokens", "entities", "spans"}
 
 
 class RowOrDocument(NamedTuple):
@@ -63,8 +65,7 @@ def _by_whole_file(events: list[Event], options: ReadOptions) -> Iterator[Event]
     all_have_labels = bool(kept) and all("label" in row.roles(options) for row in kept)
     any_relation = any(row.has_relations() for row in doubtful)
     lists_relations = any_relation or any("relations" in row.value for row in doubtful)
-    any_label = any("label" in row.roles(options) for row in kept)
-    lists_only_entities = not any_label and any(row.value.get("entities") for row in doubtful)
+    lists_only_entities = all(row.value.keys() <= _ENTITY_FILE_KEYS for row in doubtful)
     are_documents = (lists_relations or lists_only_entities) and not all_have_labels
     if all_have_labels and any_relation:
         warn(

@@ -41,8 +41,10 @@ def evaluate(
     for gold, (mentions, extraction) in results:
         entities.add(gold, mentions)
         rows += _rows(gold.origin, annotated(gold, renamed), extraction["triples"])
-    if not rows:
-        raise UserError("These documents have no relation, and the model found none.")
+    if not entities.annotated_types() and not rows:
+        raise UserError("These documents have no relation or typed entity, and none was found.")
+    # Without any relation, annotated or found, the file is one row that rightly has none.
+    rows = rows or [(Record("", None, "", None, "", annotated=True), None)]
     figures = evaluation.evaluation(rows, taught)
     figures["entity_f1"] = entities.f1()
     figures["entity_types"] = {kind: entities.f1(kind) for kind in entities.annotated_types()}
@@ -68,9 +70,10 @@ class EntityTally:
         return sorted(filter(None, self._annotated))
 
     def f1(self, kind: str | None = None) -> float:
-        """Gives one type's, or else that of all together."""
+        """Gives one type's, or else that of all the types that are annotated."""
+        kinds = [kind] if kind else list(self._annotated)
         counters = self._right, self._found, self._annotated
-        hits, answered, in_scope = (c[kind] if kind else c.total() for c in counters)
+        hits, answered, in_scope = (sum(counter[k] for k in kinds) for counter in counters)
         return Retrieval(hits=hits, answered=answered, in_scope=in_scope).f1
 
 

@@ -47,6 +47,7 @@ def suggest(
 ) -> Iterator[Advised]:
     """Picks close calls that are like many other rows, but unlike each other."""
     rows = inputs.unlabelled(data, options, pipeline.version, pairs_of_documents=True)
+    pipeline.require_classes()
     by_digest = {record.digest(): record for record in rows if record.text}
     records = [
         by_digest[digest] for digest in sorted(by_digest.keys() - pipeline.version.digests())

@@ -48,6 +48,7 @@ def write(pipeline: ModelPipeline, number: int, folder: Path, *, int8: bool) -> 
         "text_columns": pipeline.text_columns,
         "email": pipeline.email,
         "several_labels": pipeline.several_labels,
+        "probes": pipeline.engine.probes,
         "one_pass": pipeline.passes is not None,
         "finds_entities": pipeline.finder is not None,
     }

@@ -10,6 +10,7 @@ from cl_jax.runtime.answers import Answer, AnswerOptions
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.extraction import Analysis
 from cl_jax.runtime.limits import DIGITS
+from cl_jax.runtime.pipeline import Pipeline
 from cl_jax.runtime.records import parsing
 from cl_jax.runtime.records.cells import whole_characters
 from cl_jax.runtime.records.documents import Document, Mention
@@ -95,7 +96,7 @@ class Backend:
             )
             pipeline = self._service.watcher.current.pipeline
             question = label_config.question(project.get("label_config"), pipeline)
-            row = _as_task(question, task, annotation, pipeline.several_labels)
+            row = _as_task(question, task, annotation, pipeline)
             await asyncio.to_thread(journal.submit, _id(annotation), _id(task), row)
         elif action == "ANNOTATIONS_DELETED":
             await asyncio.to_thread(
@@ -159,17 +160,18 @@ def _result(question: Question, kind: str, value: Json) -> Json:
     return {"from_name": question.name, "to_name": question.target, "type": kind, "value": value}
 
 
-def _as_task(question: Question, task: Json, annotation: Json, several_labels: bool) -> Json | None:
+def _as_task(question: Question, task: Json, annotation: Json, pipeline: Pipeline) -> Json | None:
     """Gives a task as the readers take it, with only this question's answer, if it has one."""
     results = [
         result
         for result in _objects(annotation, "result")
         if result.get("from_name") == question.name or result.get("type") == "relation"
     ]
-    if annotation.get("was_cancelled") or not (results or several_labels):
+    if annotation.get("was_cancelled") or not (results or pipeline.several_labels):
         return None
     row = {"data": {"text": question.text(task)}, "annotations": [{"result": results}]}
-    return row | {"offered": list(question.options)} if several_labels else row
+    is_one_choice = not (pipeline.several_labels or pipeline.pairs)
+    return row if is_one_choice else row | {"offered": list(question.options)}
 
 
 def _object(body: Mapping[str, Any], key: str) -> Json:

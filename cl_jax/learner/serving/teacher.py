@@ -124,11 +124,18 @@ def _records(tasks: Iterable[Task], version: Version, reading: Reading) -> list[
     options = inputs.read_options(
         {"format": "documents"} if version.settings.pairs else {}, version
     )
-    return [
-        dataclasses.replace(record, checked=tuple(task.get("offered", ())))
-        for task in tasks
-        for record in readers.read([task], options, labelled=True, reading=reading)
-    ]
+    records: list[Record] = []
+    for task in tasks:
+        offered = tuple(task.get("offered", ()))  # Labels, or else entity types.
+        of_task = Reading()
+        for record in readers.read([task], options, labelled=True, reading=of_task):
+            records.append(
+                record if record.entities else dataclasses.replace(record, checked=offered)
+            )
+        reading.documents += [
+            dataclasses.replace(document, checked_types=offered) for document in of_task.documents
+        ]
+    return records
 
 
 def _labels_now(version: Version, records: Sequence[Record]) -> dict[bytes, list[str]]:

@@ -208,7 +208,7 @@ def _teach(
         return 0, 0
     if not replace:
         return draft.learn(records), 0
-    used = tuple(sorted({label for record in records for label in record.labels or ()}))
+    used = tuple(sorted(draft.labels_checked_by(records)))
     records = [dataclasses.replace(record, checked=record.checked + used) for record in records]
     is_taught = draft.is_taught(records)
     new = [record for record, taught in zip(records, is_taught, strict=True) if not taught]
@@ -233,7 +233,7 @@ def synchronize(
         before = folder.version()
         with _editing(folder, before) as edit:
             edit.draft.forget_rows(unwanted)
-            edit.draft.forget_sentences([], unwanted_documents)
+            edit.draft.entities.unlearn(unwanted_documents)
             _teach(edit.draft, wanted, wanted_documents, replace=True)
             rows_now = edit.draft.head.labelled, edit.draft.out_of_scope.rows
             changed = rows_now != (before.taught.labelled, before.out_of_scope.rows)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -58,6 +59,8 @@ class Draft:
 
     def finished(self) -> Version:
         """Fits the decision, and returns all that is to be saved."""
+        if not (self.classes or self.entities.types):
+            raise UserError("That would leave the model nothing. Delete the model instead.")
         head = self.head
         if self._encoder.trains:
             head.sample = head.encoded(head.sample)
@@ -96,16 +99,31 @@ class Draft:
     def teaches_only_entities(self, documents: Sequence[Document]) -> bool:
         """Documents without any relation are negative examples, unless they are about entities.
 
-        They are that if they bring a new type, or say nothing of relations.
+        They are that if they bring a new type, have no pair that a relation could join, or say
+        nothing of relations.
         """
         if not documents or any(document.relations for document in documents):
             return False
         is_silent = not any(document.lists_relations for document in documents)
         if not self.settings.one_pass:
+            if is_silent:
+                raise UserError(
+                    f"{documents[0].origin}: the documents list only entities, which this model "
+                    "cannot learn. Teach them to a new one, with the default method."
+                )
             return False
         if not (self.classes or types_of(documents)):
             raise UserError(f"{documents[0].origin}: no document has a relation or a typed entity.")
-        return is_silent or not self.classes or not types_of(documents) <= self.entities.types
+        kinds = {mention.type for document in documents for mention in document.mentions or ()}
+        could_relate = self._type_rules.fits(self.classes.names(), itertools.product(kinds, kinds))
+        return is_silent or not could_relate.any() or not types_of(documents) <= self.entities.types
+
+    def labels_checked_by(self, records: Sequence[Record]) -> set[str]:
+        """Gives those that a whole file speaks of, where a row can lack a label."""
+        used = {label for record in records for label in record.labels or ()}
+        pairs = [record for record in records if record.annotated and record.labels is None]
+        relations = {record.label for record in pairs if record.label}
+        return used | (relations if relations or not pairs else set(self.classes.names()))
 
     def learn_entities(self, documents: Sequence[Document], *, replace: bool) -> None:
         if self.settings.one_pass:
@@ -115,7 +133,8 @@ class Draft:
         """Returns how many of the classes' rows were new."""
         members, others = self._by_scope(_label_by_label(records))
         annotated = sorted({record.label for record in members if record.annotated})
-        if not annotated and not all(record.label for record in others):
+        is_unscoped = any(not (record.label or record.checked) for record in others)
+        if not annotated and is_unscoped:
             annotated = self._relations_for_negatives(others[0])
         if not (members or self.classes):
             raise UserError("A model needs at least one class, but these rows are all of none.")
@@ -199,7 +218,8 @@ class Draft:
         in_order = [row for digest in sorted(wanted) for _, row in sorted(wanted[digest].items())]
         members, others = self._by_scope(in_order)
         # A document speaks only of the relations that its file annotates.
-        annotated = sorted({record.label for record in members if record.annotated})
+        checked = self._checked_labels(records) or self.labels_checked_by(records)
+        annotated = sorted(checked | {record.label for record in members if record.annotated})
         leaving = [
             dataclasses.replace(record, label=old)
             for digest, record in {row.digest(): row for row in members + others}.items()
@@ -207,13 +227,12 @@ class Draft:
             if old in annotated or not record.annotated or self.settings.several_labels
         ]
         if self.settings.several_labels:
-            annotated = sorted(
-                {*annotated, *self._checked_labels(records), *(r.label for r in leaving)}
-            )
+            annotated = sorted({*annotated, *(record.label for record in leaving)})
         arriving = [row for row in members if row.label not in current.get(row.digest(), ())]
         self._open_classes(arriving, [])
         self._add(arriving)
         others = [record for record in others if record.digest() in current]
+        annotated = [name for name in annotated if name in self.classes]
         self.out_of_scope.add(others, self.classes, self._type_rules, annotated)
         self._remove(leaving)
         self._sample_out_of_scope(others)
@@ -261,8 +280,6 @@ class Draft:
         types = self.entities.types.intersection(names) - self.classes.by_name.keys()
         self.entities.forget_types(types)
         names = [name for name in names if name not in types]
-        if not (self.classes or self.entities.types):
-            raise UserError("That would leave the model nothing. Delete the model instead.")
         class_names = [name for name in names if name not in self.out_of_scope.labels]
         if class_names:
             self._forget_classes(class_names)
@@ -349,7 +366,7 @@ class Draft:
 
     def _forget_classes(self, names: Sequence[str]) -> None:
         ids = {self._entry(name).id for name in names}
-        if len(ids) == len(self.classes):
+        if len(ids) == len(self.classes) and not self.entities.types:
             raise UserError("That would leave the model no class. Delete the model instead.")
         self.head.forget(ids)
         self.out_of_scope.follow_classes(dict.fromkeys(ids))

@@ -61,7 +61,7 @@ class EntitiesDraft:
 
         With `replace`, a taught sentence loses its other entities of those types.
         """
-        checked = types_of(documents)
+        checked = _checked_by(documents)
         for text, listed in _annotated(documents) if checked else ():
             digest = digest_of(text)
             old = self._sentences.get(digest, TaughtSentence(listed, checked, _UNREAD, text))
@@ -69,6 +69,12 @@ class EntitiesDraft:
             self._sentences[digest] = old._replace(
                 entities=listed | staying, checked=old.checked | checked
             )
+        self._drop_surplus()
+
+    def unlearn(self, documents: Sequence[Document]) -> None:
+        """Their sentences are no longer checked for their types, and keep any others."""
+        for digest in self._sentences.keys() & set(map(digest_of, texts_of(documents))):
+            self._sentences[digest] = _without(self._sentences[digest], _checked_by(documents))
         self._drop_surplus()
 
     def forget_texts(self, texts: Iterable[str]) -> int:
@@ -80,10 +86,7 @@ class EntitiesDraft:
 
     def forget_types(self, types: Collection[str]) -> None:
         for digest, sentence in self._sentences.items():
-            self._sentences[digest] = sentence._replace(
-                entities=frozenset(e for e in sentence.entities if e.type not in types),
-                checked=sentence.checked.difference(types),
-            )
+            self._sentences[digest] = _without(sentence, types)
         self._drop_surplus()
 
     def read_again(self, texts: Iterable[str]) -> None:
@@ -120,6 +123,15 @@ def types_of(documents: Iterable[Document]) -> frozenset[str]:
 
 def texts_of(documents: Iterable[Document]) -> list[str]:
     return [item.text[start:end] for item in documents for start, end in sentences.split(item)]
+
+
+def _checked_by(documents: Sequence[Document]) -> frozenset[str]:
+    return types_of(documents).union(*(document.checked_types for document in documents))
+
+
+def _without(sentence: TaughtSentence, types: Collection[str]) -> TaughtSentence:
+    staying = frozenset(entity for entity in sentence.entities if entity.type not in types)
+    return sentence._replace(entities=staying, checked=sentence.checked.difference(types))
 
 
 def _annotated(documents: Iterable[Document]) -> Iterator[tuple[str, frozenset[WordSpan]]]:

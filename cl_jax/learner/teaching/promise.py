@@ -13,11 +13,13 @@ from cl_jax.learner import inputs, prediction
 from cl_jax.learner.analysis import raw
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.learner.results import Calibrated
+from cl_jax.learner.teaching import entities
 from cl_jax.runtime.answers import AnswerOptions, Scored
 from cl_jax.runtime.decision import Promise
 from cl_jax.runtime.errors import UserError, plural, warn
 from cl_jax.runtime.extraction import Extractor, Finding
 from cl_jax.runtime.records import sentences
+from cl_jax.runtime.records.documents import Document
 from cl_jax.storage.index import Change
 from cl_jax.storage.version import Version
 
@@ -127,7 +129,13 @@ def _tried_raw(
 ) -> _Tried:
     documents = list(readers.read_documents(data, readers.ReadOptions.of(options)))
     taught = version.digests()
-    untaught = [d for d in documents if taught.isdisjoint(map(Record.digest, sentences.records(d)))]
+
+    def is_untaught(document: Document) -> bool:
+        pairs = map(Record.digest, sentences.records(document))
+        texts = map(entities.digest_of, entities.texts_of([document]))
+        return taught.isdisjoint(pairs) and version.entities.sentences.keys().isdisjoint(texts)
+
+    untaught = list(filter(is_untaught, documents))
     if len(untaught) < len(documents):
         warn(f"Documents that were taught, and are left out: {len(documents) - len(untaught):,}.")
     scores = []

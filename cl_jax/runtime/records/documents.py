@@ -45,6 +45,7 @@ class Document:
     Attributes:
       mentions: in order of their starts; None if they are still to be found.
       lists_relations: false if it says nothing of relations, rather than that it has none.
+      checked_types: entity types that it was checked for, beside those that its file has.
       one_sentence: whether it is known to need no splitting.
       columns: the row's other plain fields, as text.
     """
@@ -57,6 +58,7 @@ class Document:
     one_sentence: bool = False
     columns: tuple[tuple[str, str], ...] = ()
     lists_relations: bool = True
+    checked_types: tuple[str, ...] = ()
 
 
 def parse(origin: str, row: Fields, options: ReadOptions) -> Document:
