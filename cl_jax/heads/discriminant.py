@@ -27,6 +27,7 @@ class Discriminant(Head):
       shrinkage: how far the covariance is pulled to a sphere, for a given number of rows.
       name_weight: how many examples a class's name counts as, if the names tell the classes apart.
       fewest_rows_for_gain: a smaller class gets no more gain than one of so many rows.
+      lower_width: how many of a text's first features are from below the encoder's own embedding.
     """
 
     counts: np.ndarray
@@ -39,6 +40,7 @@ class Discriminant(Head):
     fewest_rows_for_gain: int = struct.field(
         pytree_node=False, default=whitening.FEWEST_ROWS_FOR_GAIN
     )
+    lower_width: int = struct.field(pytree_node=False, default=0)
     learns_from_names: ClassVar[bool] = True
 
     @classmethod
@@ -145,7 +147,9 @@ class Discriminant(Head):
             means[ids].astype(np.float64),
             self.names[ids].astype(np.float64),
             scatter,
-            whitening.Tuning(self.shrinkage, self.name_weight, self.fewest_rows_for_gain),
+            whitening.Tuning(
+                self.shrinkage, self.name_weight, self.fewest_rows_for_gain, self.lower_width
+            ),
         )
         prototypes = np.zeros_like(self.means)
         prototypes[ids] = fitted.prototypes

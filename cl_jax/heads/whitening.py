@@ -21,6 +21,8 @@ _NOISE = 1.5
 # That gain overshoots for a smaller class than this. Its name has taken out much of the noise
 # already, so one row under a mistyped label would beat the real class.
 FEWEST_ROWS_FOR_GAIN = 4
+# A lower layer shows a text's form more than its meaning, and a name has another form than a row.
+_LOWER_WEIGHT_FOR_NAMES = 0.25
 _LARGEST_RIDGE = 4.0
 _ROWS_AT_ONCE = 1024
 
@@ -31,6 +33,7 @@ class Tuning(NamedTuple):
     shrinkage: float
     name_weight: float
     fewest_rows_for_gain: int
+    lower_width: int
 
 
 def row_weights(counts: np.ndarray) -> np.ndarray:
@@ -72,6 +75,8 @@ def fit(
     names = names + _style_of_rows(means[has_rows], names[has_rows], others=not has_rows.all())
     means = np.where(has_rows[:, None], means, names)
     whitener = _whitener(scatter, counts, tuning.shrinkage, noise=1e-12 * means[0].var())
+    if not has_rows.any():
+        whitener[: tuning.lower_width] *= _LOWER_WEIGHT_FOR_NAMES
     # The origin counts as one more class, so that a lone class does not vanish.
     center = means.sum(axis=0, keepdims=True) / (len(means) + 1)
     prototypes = (means - center) @ whitener

@@ -37,6 +37,8 @@ class Analytic(Method):
 
     def setup(self, model: Model, sizes: Sizes) -> Setup:
         settings = {"shrinkage": self.shrinkage, "name_weight": self.name_weight}
+        if isinstance(model, Pretrained) and model.pooling == "mean":
+            settings["lower_width"] = model.blueprint.architecture.width
         return Setup(extra=Discriminant.empty(sizes.classes, sizes.rows, model.width, **settings))
 
     def end_task(self, encoder: Encoder, state: State, task: Task) -> State:

@@ -7,6 +7,7 @@ from fastapi.testclient import TestClient
 from cl_jax.learner import serving
 from cl_jax.learner.serving.label_studio import Backend
 from cl_jax.learner.serving.teacher import Teacher
+from cl_jax.runtime.extraction import Extractor, Finding, no_tagger
 from cl_jax.runtime.names import NameFinder
 from cl_jax.runtime.server.access import Access
 from cl_jax.runtime.server.app import application
@@ -17,9 +18,10 @@ from cl_jax.runtime.server.watcher import Watcher
 @contextlib.contextmanager
 def in_process(model, token=None, *, label_studio=False, teach=False, names=None, **access):
     """A client of the routes, with no socket."""
-    finding = serving.Finding(names and NameFinder(names.items()))
+    finding = Finding(NameFinder(names.items()), "beside") if names else Finding(no_tagger)
     with contextlib.ExitStack() as stack:
-        watcher = stack.enter_context(Watcher(serving.source_of(model._folder), finding.extractor))
+        source = serving.source_of(model._folder)
+        watcher = stack.enter_context(Watcher(source, lambda loaded: Extractor(loaded, finding)))
         service = Service(watcher)
         teacher = stack.enter_context(Teacher(model._folder)) if teach else None
         routes = Backend(service, teacher).routes() if label_studio else {}

@@ -7,7 +7,6 @@ import pytest
 
 from cl_jax.learner.serving import teacher
 from tests.helpers import TOPICS, documents, text_rows, wait_until
-from tests.learner.test_extraction import NAMES
 from tests.serving.helpers import in_process, listening
 from tests.serving.test_server import files
 
@@ -112,18 +111,19 @@ def test_it_suggests_and_learns_entities_and_relations(extractor, new):
     model._folder.encoders = list(extractor._folder.encoders)
     model.learn(documents(40))
     text = " ".join(documents(2, seed=1)[1]["tokens"])
-    with in_process(model, label_studio=True, teach=True, names=NAMES) as client:
+    with in_process(model, label_studio=True, teach=True) as client:
         ((*spans, link),) = [found["result"] for found in predictions(client, SPANS, text)]
         by_id = {span["id"]: span["value"]["text"] for span in spans}
         assert [span["value"]["labels"] for span in spans] == [["Peop"], ["Thing"], ["Thing"]]
         assert (by_id[link["from_id"]], link["labels"]) == ("topica", ["owns"])
-        for result, counts in [
-            ([*spans, link], {"owns": 21, "sees": 20}),
-            ([*spans, link | {"labels": ["sees"]}], {"owns": 20, "sees": 21}),
-            ([], {"owns": 20, "sees": 20}),
+        for result, counts, things in [
+            ([*spans, link], {"owns": 21, "sees": 20}, 82),
+            ([*spans[:2], link | {"labels": ["sees"]}], {"owns": 20, "sees": 21}, 81),
+            ([], {"owns": 20, "sees": 20}, 80),
         ]:
             submit(client, 1, text, result, SPANS)
             wait_until(lambda counts=counts: model.info()["classes"] == counts)
+            assert model.info()["entity_types"]["Thing"] == things
 
 
 @pytest.mark.filterwarnings("ignore:.*(one edit|not yet calibrated)")
