@@ -88,7 +88,9 @@ def _shipped(folder: Path, session: "SparkSession") -> str:
         raise UserError(f"{folder} is not an export. `cl-jax export MODEL DIR` writes one.")
     export.load(folder, threads=1)  # A damaged one fails here, and not on every executor.
     files = [
-        path for path in sorted(folder.iterdir()) if path.suffix in (".onnx", ".data", ".json")
+        path
+        for path in sorted(folder.iterdir())
+        if path.suffix in (".onnx", ".data", ".json", ".npz")
     ]
     digest = hashlib.sha256()
     for path in files:

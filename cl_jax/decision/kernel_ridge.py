@@ -41,7 +41,12 @@ def standardizer(features: np.ndarray, parts: Sequence[Part]) -> tuple[np.ndarra
 
 
 def fit(
-    rows: np.ndarray, targets: np.ndarray, checked: np.ndarray, sentences: np.ndarray, ridge: float
+    rows: np.ndarray,
+    targets: np.ndarray,
+    checked: np.ndarray,
+    sentences: np.ndarray,
+    ridge: float,
+    typical: np.ndarray | None = None,
 ) -> Ridge:
     """Solves A = (K + λI)⁻¹ (Y - mean) on the rows that were checked for each target.
 
@@ -50,16 +55,20 @@ def fit(
     Args:
       targets, checked: `[rows, targets]`. Targets with the same checked rows share one solution.
       sentences: a number that the rows of one sentence share.
+      typical: `[rows, targets]`, the rows that give the mean, if not all that were checked. A row
+        that is like no taught one scores that mean.
     """
     coefficients, held_out = np.zeros((2, *targets.shape), np.float32)
-    offsets = np.zeros(targets.shape[1], np.float32)
+    typical = checked if typical is None else checked & typical
+    offsets = ((targets & typical).sum(axis=0) / np.maximum(typical.sum(axis=0), 1)).astype(
+        np.float32
+    )
     groups: dict[bytes, list[int]] = {}
     for column in np.flatnonzero(checked.any(axis=0)).tolist():
         groups.setdefault(checked[:, column].tobytes(), []).append(column)
     for columns in map(np.array, groups.values()):
         places = np.flatnonzero(checked[:, columns[0]])
         wanted = targets[np.ix_(places, columns)].astype(np.float32)
-        offsets[columns] = wanted.mean(axis=0)
         inverse = _inverse_kernel(rows[places], ridge)
         solved = inverse @ (wanted - offsets[columns])
         coefficients[np.ix_(places, columns)] = solved

@@ -44,10 +44,13 @@ def fit(version: Version, parts: Sequence[Part]) -> Relations:
     pairs = _pairs(version)
     center, scale = kernel_ridge.standardizer(pairs.features, parts)
     support = ((pairs.features - center) * scale).astype(np.float16).astype(np.float32)
-    ridge = kernel_ridge.fit(support, pairs.holds, pairs.checked, pairs.sentences, _RIDGE)
+    # Pairs of the wrong types teach direction, but must not make a usual relation seem doubtful.
+    possible = pairs.checked & pairs.fits
+    is_usual = 2 * pairs.holds.sum(axis=0) > possible.sum(axis=0)
+    typical = pairs.fits | ~is_usual
+    ridge = kernel_ridge.fit(support, pairs.holds, pairs.checked, pairs.sentences, _RIDGE, typical)
 
     # Each pair is tried on its best relation, as when it is answered.
-    possible = pairs.checked & pairs.fits
     tried = np.flatnonzero(possible.any(axis=1))
     best = np.where(possible, ridge.held_out, -np.inf)[tried].argmax(axis=1)
     scores = ridge.held_out[tried, best].astype(np.float64)
