@@ -5,6 +5,7 @@ of its tokens carry it, so it lends them by their scores, and the fit is repeate
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,13 @@ _WEIGHT_AGAINST = 0.1
 _TEMPERATURE = 0.1
 _ROUNDS = 3
 _FOLDS = 5
+
+
+class Names(NamedTuple):
+    """Each class's name as the encoder reads it, in order of name: its feature and its tokens."""
+
+    features: np.ndarray
+    tokens: Sequence[np.ndarray]
 
 
 class Tokens:

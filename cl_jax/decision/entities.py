@@ -15,7 +15,7 @@ _RIDGE = 0.05
 # Where the weights of `finder.candidates`' clues start, and how hard they are pulled there.
 _USUAL_WEIGHTS = np.array([-4.0, 0.0, 0.0, 4.0, 5.0, 0.0, -2.0, -1.5, -4.0, -3.5, 0.5])
 _PULL = np.full(finder.CLUES, 0.2)
-_THRESHOLDS = 0.15, 0.2, 0.25, 0.3, 0.35, 0.4
+_THRESHOLDS = 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4
 _SPARE_WORDS = 4
 _MOST_WORDS = 48
 
@@ -92,7 +92,10 @@ def _threshold(
     clue_weights: np.ndarray,
     nestings: frozenset[tuple[str, str]],
 ) -> float:
-    """Takes the middle of those with nearly the best F1, which is steadier than the best."""
+    """Takes the lowest with nearly the best F1.
+
+    Held-out sentences repeat taught names, so they score higher than new names will.
+    """
     taught = sum(len(sentence.entities) for sentence in sentences)
 
     def f1(threshold: float) -> float:
@@ -105,4 +108,4 @@ def _threshold(
         return 2 * hits / (given + taught)
 
     f1s = np.array(list(map(f1, _THRESHOLDS)))
-    return float(np.median(np.array(_THRESHOLDS)[f1s >= 0.99 * f1s.max()]))
+    return float(np.array(_THRESHOLDS)[f1s >= 0.995 * f1s.max()].min())

@@ -4,13 +4,13 @@ A label learns only from the rows that were checked for it. Its name counts as o
 """
 
 import dataclasses
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
 from cl_jax.decision import best_token
+from cl_jax.decision.best_token import Names
 from cl_jax.runtime.decision import Calibration, SeveralLabels
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.vectors import unit
@@ -40,13 +40,6 @@ class Examples(NamedTuple):
     features: np.ndarray
     applies: np.ndarray
     checked: np.ndarray
-
-
-class Names(NamedTuple):
-    """Each class's name as the encoder reads it, in order of name: its feature and its tokens."""
-
-    features: np.ndarray
-    tokens: Sequence[np.ndarray]
 
 
 class Fitted(NamedTuple):

@@ -71,24 +71,27 @@ def _document(pattern: str, drug: str, effect: str, *, related: bool) -> dict[st
 
 
 def measure(folder: Path) -> dict[str, Any]:
-    """Gives the percentage of each kind of test sentence that yields a triple from raw text."""
+    """Gives the percentage of each kind of test sentence that yields a triple."""
     rng = random.Random(0)
 
     def taught(pattern: str, *, related: bool) -> dict[str, Any]:
         return _document(pattern, rng.choice(_DRUGS.split()), rng.choice(_EFFECTS), related=related)
 
-    def tested(pattern: str) -> str:
+    def tested(pattern: str) -> dict[str, Any]:
         names = rng.choice(_TEST_DRUGS.split()), rng.choice(_TEST_EFFECTS)
-        return str(_document(pattern, *names, related=False)["text"])
+        return _document(pattern, *names, related=False)
 
     tests = {kind: list(map(tested, own * _TESTS_A_PATTERN)) for kind, own in _TESTS.items()}
     model = Learner(folder)
 
-    def accepted() -> dict[str, float]:
-        found = {kind: model.extract(texts) for kind, texts in tests.items()}
+    def share(documents: list[Any]) -> float:
+        results = model.extract(documents)
+        return round(100 * sum(bool(result["triples"]) for result in results) / len(results), 1)
+
+    def accepted() -> dict[str, Any]:
         return {
-            kind: round(100 * sum(bool(item["triples"]) for item in results) / len(results), 1)
-            for kind, results in found.items()
+            kind: {"given": share(own), "raw": share([document["text"] for document in own])}
+            for kind, own in tests.items()
         }
 
     model.learn([taught(pattern, related=True) for pattern in _AFFIRMED * 10])

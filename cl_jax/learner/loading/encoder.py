@@ -14,7 +14,7 @@ import numpy as np
 from cl_jax import configs
 from cl_jax.core.rows import Rows
 from cl_jax.data import prompts, readers
-from cl_jax.decision.several_labels import Names
+from cl_jax.decision.best_token import Names
 from cl_jax.heads.discriminant import Discriminant
 from cl_jax.heads.scorer import Geometry
 from cl_jax.inference.devices import Devices
