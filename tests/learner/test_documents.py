@@ -12,6 +12,7 @@ from cl_jax.inference.sentences import SentenceEngine
 from cl_jax.learner.teaching import entities
 from cl_jax.runtime import export as runtime
 from cl_jax.runtime.vectors import quadratic_kernel
+from tests import encoders
 from tests.helpers import FILLER, TOPICS, assert_close, documents, write_encoder
 
 TEST = documents(10, seed=1)
@@ -289,3 +290,12 @@ def test_another_method_keeps_the_prompt(encoder, tmp_path):
     assert model.evaluate(TEST)["f1"] > 50
     with pytest.raises(UserError, match="list only entities"):
         model.learn([{key: d[key] for key in ("tokens", "entities")} for d in TEST])
+
+
+@pytest.mark.parametrize(("kind", "int8"), [("modernbert", False), ("roberta", True)])
+def test_other_architectures_extract_and_export(kind, int8, tmp_path):
+    model = Learner(tmp_path / "model", encoder=encoders.write(tmp_path / "encoder", kind))
+    model.learn(documents(40))
+    assert model.evaluate(TEST, raw=True)["f1"] >= 90
+    model.export(tmp_path / "export", int8=int8)
+    assert facts(runtime.load(tmp_path / "export").extract(TEXTS)) == facts(model.extract(TEXTS))

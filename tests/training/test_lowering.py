@@ -9,7 +9,7 @@ import pytest
 
 from cl_jax import Learner, methods
 from cl_jax._util.compiler import Program
-from tests.helpers import TOPICS, build, pair_rows, tasks, text_rows
+from tests.helpers import TOPICS, build, documents, pair_rows, tasks, text_rows
 
 QUICK = {("agckd", "pmap", "bfloat16"), ("agckd_plus", "jit", "float32")}
 CASES = [
@@ -53,11 +53,18 @@ def test_training(lowered, demo_encoder, method, mode, dtype):
 
 @pytest.mark.filterwarnings("ignore:.*one edit")
 @pytest.mark.parametrize(
-    "rows", [text_rows(TOPICS[:3]), pair_rows(TOPICS[:3])], ids=["text", "pair"]
+    ("rows", "options"),
+    [
+        (text_rows(TOPICS[:3]), {"none": TOPICS[2]}),
+        (pair_rows(TOPICS[:3]), {"none": TOPICS[2]}),
+        (text_rows(TOPICS[:3]), {"several_labels": True}),
+        (documents(10), {}),
+    ],
+    ids=["text", "pair", "several labels", "documents"],
 )
-def test_answering(lowered, encoder, tmp_path, rows):
+def test_answering(lowered, encoder, tmp_path, rows, options):
     model = Learner(tmp_path / "model", encoder=encoder)
-    model.learn(rows, none=TOPICS[2])
+    model.learn(rows, **options)
     lowered.clear()
     model.warm_up()
     assert_fit_for_accelerators(lowered)
