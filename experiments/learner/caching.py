@@ -17,6 +17,8 @@ def encode_each_text_once() -> None:
 
     def cached(encode: Encode) -> Encode:
         def features(engine: Engine, params: Any, rows: Rows) -> np.ndarray:
+            if engine.probes:  # Each model has probes of its own.
+                return encode(engine, params, rows)
             width = engine.model.width
             both = zip(rows.tokens, rows.lengths, strict=True)
             keys = [(width, tokens[:length].tobytes()) for tokens, length in both]
