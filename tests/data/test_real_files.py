@@ -315,10 +315,8 @@ def test_a_crowded_sentence_lists_only_its_nearest_pairs():
     mentions = [Mention(2 * n, 2 * n + 1, None) for n in range(3000)]
     tried = []
     with pytest.warns(DataWarning, match="only the nearest"):
-        found = list(
-            sentences.pairs(Document("", ""), [(0, 6000)], mentions, lambda *p: not tried.append(p))
-        )
-    assert {abs(head.start - tail.start) for _, (head, tail) in found} == {2}
+        found = sentences.pairs("a file", mentions, lambda *pair: not tried.append(pair))
+    assert {abs(head.start - tail.start) for head, tail in found} == {2}
     assert len(found) == limits.PAIRS == len(tried) - 1
 
 

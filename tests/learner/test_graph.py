@@ -94,7 +94,7 @@ def test_a_triple_has_its_sentence_and_its_documents_columns(extractor):
 
 def test_raw_figures_fall_with_the_entities_that_are_not_found(extractor, tmp_path, capsys):
     test = documents(20, seed=1)
-    whole = extractor.evaluate(test, raw=True, names=NAMES)
+    whole = extractor.evaluate(test, raw=True, names=NAMES, only_names=True)
     assert whole["entity_f1"] == 100 and whole["f1"] == extractor.evaluate(test)["f1"]
     fewer = saved(tmp_path, "".join(f"{n}\t{t}\n" for n, t in list(NAMES.items())[1:]), "n.txt")
     file = saved(tmp_path, json.dumps(test), "test.json")
