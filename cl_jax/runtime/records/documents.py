@@ -117,6 +117,8 @@ def _parse(origin: str, row: Fields, options: ReadOptions) -> Document:
         value = relation[key]
         if isinstance(value, Mapping):
             return _mention(text, tokens, value)
+        if str(value) not in known and isinstance(value, float) and value.is_integer():
+            value = int(value)  # A table library writes whole numbers so.
         if str(value) not in known:
             raise ValueError(f"a relation's {key} is {quote(value)}, but there is no such entity")
         return known[str(value)]

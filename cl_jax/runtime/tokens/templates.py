@@ -17,6 +17,8 @@ _FIELDS = "{head}", "{tail}", "{sentence}", "[MASK]", "[SEP]"
 # The tokenizer gets at most so many characters for each token that can be used. Prose has about
 # five, and a megabyte of signs would cost half a gigabyte.
 _CHARACTERS_A_TOKEN = 16
+# A sentence that is too long for one pass costs a pass for each pair, so those are kept short.
+_EXCERPT_TOKENS = 126
 
 
 class TooLong(UserError):
@@ -147,6 +149,8 @@ class Template:
         pieces = self._fixed_tokens | {"{head}": head.ids, "{tail}": tail.ids}
         markers = 4 if self.prompt.marked else 0
         room = max_length - 2 - markers - sum(len(pieces[part]) for part in self._parts)
+        if self.prompt.template == SENTENCE_ALONE and len(sentence.ids) > room:
+            room = min(room, _EXCERPT_TOKENS)
         kept, spans = _nearest_tokens(item, sentence, room, self.tokenizer)
         if self.prompt.marked:
             kept, spans = _mark(kept, spans, special.markers)
