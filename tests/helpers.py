@@ -18,12 +18,12 @@ FILLER = [f"word{letter}" for letter in "abcdefghijklmnopqrst"]
 SPLIT = "CFRLdata_10_100_10_5"
 
 
-def write_encoder(folder, known, layers):
+def write_encoder(folder, known, layers, positions=64):
     """A BERT with random weights, saved under the original checkpoint's names."""
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[", "]", "mask", *known]
     words += [f"[unused{number}]" for number in range(4)]
     (folder / "vocab.txt").write_text("\n".join(words) + "\n")
-    width, ffn, positions = 32, 48, 64
+    width, ffn = 32, 48
     config = {
         "model_type": "bert",
         "vocab_size": len(words),

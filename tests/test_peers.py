@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.helpers import build
+from tests.helpers import FILLER, TOPICS, build, write_encoder
 
 PEERS = runpy.run_path(str(Path(__file__).parents[1] / "experiments/speed/peers.py"))
 
@@ -32,7 +32,9 @@ def test_a_peer_loads_float16_weights_agrees_and_trains(encoder, tmp_path, name,
 
 
 @pytest.mark.slow
-def test_the_gpu_script_gives_every_figure_on_a_cpu(encoder, relations, tmp_path):
+def test_the_gpu_script_gives_every_figure_on_a_cpu(relations, tmp_path):
+    (tmp_path / "encoder").mkdir()
+    encoder = write_encoder(tmp_path / "encoder", [*TOPICS, *FILLER], layers=3, positions=128)
     data = shutil.copytree(relations, tmp_path / "data/fewrel").parent
     script = Path(__file__).parents[1] / "experiments/speed/gpu_figures.py"
     line = [sys.executable, script, "--bert", encoder, "--sentences", encoder, "--small"]
