@@ -81,18 +81,12 @@ def _pairs(version: Version) -> _Pairs:
     sample = related + (version.out_of_scope.sample or related[np.arange(0)])
     _, firsts = np.unique(sample.digests, axis=0, return_index=True)
     sample = sample[firsts]
-    places = {digest: place for place, digest in enumerate(sample.digest_list())}
-    columns = version.classes.columns()
-    holds, absent = np.zeros((2, len(sample), len(version.classes)), bool)
-    for digest, label in version.taught.labelled:
-        if digest in places:
-            holds[places[digest], columns[label]] = True
+    digests = sample.digest_list()
+    holds, absent = version.known_labels(digests)
     rows = version.out_of_scope.rows
-    for digest in rows.keys() & places.keys():
-        absent[places[digest], columns[list(rows[digest].scope)]] = True
 
     is_related = holds.sum(axis=1) > 0
-    types = (rows[digest].types if digest in rows else (None, None) for digest in places)
+    types = (rows[digest].types if digest in rows else (None, None) for digest in digests)
     fits = version.type_rules.fits(version.classes.names(), types) | is_related[:, None]
     taught_a_sampled = np.array(list(version.row_counts().values())) / np.maximum(holds.sum(0), 1)
     unrelated_a_sampled = len(rows) / max(len(version.out_of_scope.sample or ()), 1)

@@ -121,15 +121,7 @@ def _examples(version: Version, width: int) -> Examples:
         if sample is not None:
             by_digest.update(zip(sample.digest_list(), sample.features, strict=True))
     digests = sorted(by_digest)
-    places = {digest: place for place, digest in enumerate(digests)}
-    columns = version.classes.columns()
-    applies, absent = np.zeros((2, len(digests), len(version.classes)), bool)
-    for digest, label in version.taught.labelled:
-        if digest in places:
-            applies[places[digest], columns[label]] = True
-    for digest, row in version.out_of_scope.rows.items():
-        if digest in places:
-            absent[places[digest], columns[list(row.scope)]] = True
+    applies, absent = version.known_labels(digests)
     features = np.array([by_digest[digest] for digest in digests], np.float64).reshape(-1, width)
     return Examples(digests, unit(features), applies, applies | absent)
 

@@ -82,10 +82,9 @@ class Extractor:
         self._pipeline = pipeline
         self._rules = pipeline.type_rules
         self._finding = finding
-        self._types = finding.types
         self._fitting: dict[EntityTypes, bool] = {}
         self._noticed_types: set[str] = set()
-        for kind in self._types.values():
+        for kind in self._finding.types.values():
             if not self._rules.matching(kind):
                 taught = ", ".join(self._rules.seen) or "none"
                 raise UserError(f"{kind!r} is not a taught type. The model has: {taught}.")
@@ -158,7 +157,7 @@ class Extractor:
     def _with_taught_type(self, mention: Mention) -> Mention:
         if mention.type is None:
             return mention
-        kind = self._types.get(mention.type, mention.type)
+        kind = self._finding.types.get(mention.type, mention.type)
         matching = self._rules.matching(kind)
         if self._rules.joins and not matching:
             self._notice(kind)

@@ -16,6 +16,11 @@ def log_length(vectors: Array) -> Array:
     return vectors.__array_namespace__().log(_squared_length(vectors).clip(1e-12)) / 2
 
 
+def logistic(odds: Array) -> Array:
+    """Turns log-odds into chances, in a form that cannot overflow."""
+    return (1 + odds.__array_namespace__().tanh(odds / 2)) / 2
+
+
 def whitened(features: Array, center: Array | None, whitener: Array | None) -> Array:
     """Computes (x - center) W. Without those, features are compared at unit length."""
     if center is None or whitener is None:

@@ -1,5 +1,6 @@
 """The annotated sentences of a model of documents, and the entity finder that they teach."""
 
+import collections
 import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -34,4 +35,4 @@ class Entities:
     def counts(self) -> dict[str, int]:
         """Says how many entities of each type the finder learns from."""
         kinds = [e.type for sentence in self.sentences.values() for e in sentence.entities]
-        return {kind: kinds.count(kind) for kind in sorted(set(kinds))}
+        return dict(collections.Counter(sorted(kinds)))

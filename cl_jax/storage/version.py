@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -176,6 +176,19 @@ class Version:
         for digest, label in self.taught.labelled:
             labels[digest].append(self.classes.by_id[label].name)
         return {digest: sorted(names) for digest, names in labels.items()}
+
+    def known_labels(self, digests: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
+        """Gives `[rows, classes]` twice: whether a row has a class, and is known to lack it."""
+        places = {digest: place for place, digest in enumerate(digests)}
+        columns = self.classes.columns()
+        has, lacks = np.zeros((2, len(digests), len(self.classes)), bool)
+        for digest, label in self.taught.labelled:
+            if digest in places:
+                has[places[digest], columns[label]] = True
+        for digest, row in self.out_of_scope.rows.items():
+            if digest in places:
+                lacks[places[digest], columns[list(row.scope)]] = True
+        return has, lacks
 
     def row_count(self) -> int:
         return len(self.digests() if self.settings.several_labels else self.taught.labelled)

@@ -73,8 +73,9 @@ class EntitiesDraft:
 
     def unlearn(self, documents: Sequence[Document]) -> None:
         """Their sentences are no longer checked for their types, and keep any others."""
+        types = _checked_by(documents)
         for digest in self._sentences.keys() & set(map(digest_of, texts_of(documents))):
-            self._sentences[digest] = _without(self._sentences[digest], _checked_by(documents))
+            self._sentences[digest] = _without(self._sentences[digest], types)
         self._drop_surplus()
 
     def forget_texts(self, texts: Iterable[str]) -> int:

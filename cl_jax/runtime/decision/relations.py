@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from ..vectors import Array, quadratic_kernel
+from ..vectors import Array, logistic, quadratic_kernel
 from .familiarity import Familiarity
 from .rule import RULED_OUT, Decision
 
@@ -34,6 +34,6 @@ class Relations(Decision):
         similarities = quadratic_kernel(standardized, self.support)
         scores = similarities @ self.coefficients + self.offsets[None]
         odds = self.calibration.slope * (scores - self.calibration.midpoint)
-        each_alone = (1 + library.tanh(odds / 2)) / 2 * fits  # The logistic function.
+        each_alone = logistic(odds) * fits
         total = library.maximum(each_alone.sum(axis=1, keepdims=True), 1)
         return library.where(fits, scores, scores - RULED_OUT), each_alone / total

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..answers import Answer, AnswerOptions, Scored
 from ..limits import DIGITS
-from ..vectors import Array, unit
+from ..vectors import Array, logistic, unit
 from .familiarity import Familiarity
 from .gates import Gates
 
@@ -38,7 +38,7 @@ class Calibration(NamedTuple):
         """
         library = scores.__array_namespace__()
         ratios = library.exp(self.sharpness * (scores - scores.max(axis=1, keepdims=True)))
-        in_scope = (1 + library.tanh(in_scope_odds / 2)) / 2  # The logistic function.
+        in_scope = logistic(in_scope_odds)
         return ratios * library.minimum(in_scope, 1 / ratios.sum(axis=1))[:, None]
 
 

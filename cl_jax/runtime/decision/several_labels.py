@@ -7,7 +7,7 @@ import numpy as np
 
 from ..answers import Answer, AnswerOptions, Scored
 from ..limits import DIGITS
-from ..vectors import Array, unit
+from ..vectors import Array, logistic, unit
 from .familiarity import Familiarity
 from .rule import Decision
 
@@ -33,13 +33,12 @@ class SeveralLabels(Decision):
         self, scores: Array, familiarity: Familiarity, features: Array, gaps: Array, fits: Array
     ) -> tuple[Array, Array]:
         """The head's `scores` rank classes against each other, so they are not used."""
-        library = features.__array_namespace__()
         width, classes = self.weights.shape
         scores = unit(features[:, :width]) @ self.weights + self.offsets[None]
         if self.token_weights is not None:
             scores = (scores + features[:, width : width + classes] + self.token_offsets[None]) / 2
         odds = self.calibration.slope * (scores - self.calibration.midpoint)
-        return scores, (1 + library.tanh(odds / 2)) / 2 * fits  # The logistic function.
+        return scores, logistic(odds) * fits
 
     def answers(
         self,

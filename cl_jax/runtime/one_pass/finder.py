@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..records.documents import Mention, in_order
-from ..vectors import quadratic_kernel
+from ..vectors import logistic, quadratic_kernel
 from . import words
 from .words import WordReader
 
@@ -154,7 +154,7 @@ def candidates(
 
 
 def chances(clues: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return (1 + np.tanh(clues @ weights / 2)) / 2  # The logistic function.
+    return logistic(clues @ weights)
 
 
 def chosen(
