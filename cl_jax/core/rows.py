@@ -83,6 +83,8 @@ class Batch(NamedTuple):
       entities: `[P, R, 2, 2]` where in the pack each slot's head and tail start and end.
       rows: `[P, R]` index of the row in each slot, or -1 for an empty, weightless slot.
       states: `[P, T, D]` the output of the frozen lower layers, if it is known already.
+      grid: `[P, R, L]` where in the pack each slot's tokens are, then -1. If it is given, attention
+        compares the L by L tokens of each row, rather than the T by T of each pack.
     """
 
     tokens: Array
@@ -93,3 +95,4 @@ class Batch(NamedTuple):
     entities: Array
     rows: Array
     states: Array | None = None
+    grid: Array | None = None

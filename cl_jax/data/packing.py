@@ -15,6 +15,8 @@ _TRAINING_SLOTS = 8
 # Each length costs seconds of compiling, so they lie close only where five sentences mostly fall.
 _LENGTHS = (32, 64, 96, 128, 192, 224, 256)
 _TRAINING_LENGTHS = (*_LENGTHS, 288, 320)  # Where eight fall.
+# Rows that fill at least half of a grid this wide are attended one by one, in closer lengths.
+_GRID_WIDTH, _GRID_STEP = 64, 16
 _OWN_LENGTHS = (10, 12, 14, 16, 20, 24, 32, 40, 48, 64)
 
 
@@ -70,7 +72,18 @@ def pack_for_training(rows: Rows, members: Sequence[int], size: int, shards: int
 
     for row in sorted(members, key=lambda row: -rows.lengths[row]):
         min((pack for pack in packs if len(pack) < slots), key=filled).append(row)
-    return lay_out(rows, packs, _bucket(max(map(filled, packs)), _TRAINING_LENGTHS), slots)
+    length = max(map(filled, packs))
+    longest = rows.lengths[list(members)].max(initial=0)
+    if longest > _GRID_WIDTH or 2 * length <= slots * _GRID_WIDTH:
+        return lay_out(rows, packs, _bucket(length, _TRAINING_LENGTHS), slots)
+    return _with_grid(lay_out(rows, packs, _round_up(length, _GRID_STEP), slots))
+
+
+def _with_grid(batch: Batch) -> Batch:
+    grid = np.full((*batch.rows.shape, _GRID_WIDTH), -1, np.int32)
+    pack, place = np.nonzero(batch.slots >= 0)
+    grid[pack, batch.slots[pack, place], batch.positions[pack, place]] = place
+    return batch._replace(grid=grid)
 
 
 def pack_for_inference(rows: Rows, packs: int, slots: int) -> Iterator[Batch]:

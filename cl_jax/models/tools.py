@@ -64,10 +64,28 @@ class PackedTools:
         heads: int,
         bias: jax.Array | None = None,
     ) -> jax.Array:
+        if self.batch.grid is not None and bias is None and not self.narrow:
+            return self._attend_in_grid(query, key, value, heads)
         visible = self._same_row()
         mixed, weights = layers.attend(query, key, value, visible, heads, self.dropout, bias)
         self.attention.append(weights)
         return mixed
+
+    def _attend_in_grid(
+        self, query: jax.Array, key: jax.Array, value: jax.Array, heads: int
+    ) -> jax.Array:
+        """Unpacks the rows for attention alone, where a pack wastes most of its work."""
+        batch, grid = self.batch, jnp.asarray(self.batch.grid)
+        packs, slots, length = grid.shape
+
+        def taken(x: jax.Array, places: Array) -> jax.Array:
+            return jnp.take_along_axis(x, places.reshape(packs, -1, 1), axis=1, mode="clip")
+
+        by_row = [taken(x, grid).reshape(packs * slots, length, -1) for x in (query, key, value)]
+        visible = grid.reshape(packs * slots, 1, length) >= 0
+        mixed, _ = layers.attend(*by_row, visible, heads, self.dropout)
+        cells = batch.slots * length + batch.positions
+        return taken(mixed.reshape(packs, slots * length, -1), cells)
 
     def _same_row(self) -> jax.Array:
         return jnp.equal(self._needed(self.batch.slots)[:, :, None], self.batch.slots[:, None, :])

@@ -53,8 +53,8 @@ def test_windows_hold_each_token_once_between_the_rows_own_ends(lengths, size):
         assert [token for part in parts for token in part[1:-1]] == whole[1:-1]
 
 
-def test_training_batches_of_sixteen_sentences_waste_under_an_eighth():
+def test_training_batches_of_sixteen_sentences_waste_under_a_sixteenth():
     lengths = np.random.default_rng(0).normal(35, 8, 320).clip(12, 90).astype(int)
     rows = random_rows(lengths, max_length=128)
     batches = [packing.pack_for_training(rows, range(i, i + 16), 16, 1) for i in range(0, 320, 16)]
-    assert lengths.sum() / sum(batch.tokens.size for batch in batches) > 7 / 8
+    assert lengths.sum() / sum(batch.tokens.size for batch in batches) > 15 / 16

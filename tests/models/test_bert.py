@@ -87,6 +87,26 @@ def test_packed_rows_match_unpacked(encoder, pooling):
         np.testing.assert_allclose(features(model, params, batch), unpacked, atol=1e-5)
 
 
+@pytest.mark.parametrize(("pooling", "size", "shards"), [("readout", 5, 1), ("mean", 6, 2)])
+def test_attention_in_a_grid_gives_the_features_and_gradients_of_the_pack(
+    encoder, pooling, size, shards
+):
+    model, params = load(encoder, pooling=pooling)
+    rows = random_rows([64, 37, 20, 51, 45], max_length=64)
+    batch = model.training_batch(rows, range(5), size, shards)
+    assert batch.grid is not None
+
+    def results(batch):
+        def loss(params):
+            own = in_row_order(model.features(params, batch, None, None), batch)
+            return (own**3).mean(), own
+
+        return jax.jit(jax.grad(loss, has_aux=True))(params)
+
+    in_grid, in_pack = results(batch), results(batch._replace(grid=None))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5), in_grid, in_pack)
+
+
 def test_bfloat16_products_give_close_float32_features(encoder):
     batch = packing.one_per_pack(ROWS, range(5), 5, 1)
     exact, rounded = (features(*load(encoder, dtype=t), batch) for t in (jnp.float32, jnp.bfloat16))
