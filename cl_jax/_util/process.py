@@ -2,10 +2,8 @@
 
 import _thread
 import contextlib
-import ctypes
 import gc
 import os
-import platform
 import signal
 import sys
 import threading
@@ -14,9 +12,9 @@ from pathlib import Path
 
 import platformdirs
 
+from cl_jax._util import heap
 from cl_jax.runtime.errors import UserError
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _cache_lock = threading.Lock()
 _cache_users: list[dict[str, object]] = []  # For each, the settings to restore after the last.
 _first_process: list[int] = []
@@ -41,7 +39,7 @@ def configure(for_learner: bool = False) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # They show for cached files too.
-    _keep_freed_memory()
+    heap.keep_freed_memory()
     gc.set_threshold(200_000)  # Imports and large models make many objects, and few cycles.
     if not for_learner:
         _turn_on_cache()
@@ -142,15 +140,3 @@ def _set_cache(settings: dict[str, object]) -> None:
     for key, value in settings.items():
         jax.config.update(key, value)
     compilation_cache.reset_cache()
-
-
-def _keep_freed_memory() -> None:
-    """Stops glibc from handing XLA's scratch buffers back to the kernel after every CPU step.
-
-    Each step would otherwise fault hundreds of megabytes in again. All three settings are needed:
-    XLA allocates in worker threads, whose own arenas map any large block afresh.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            libc.mallopt(option, value)

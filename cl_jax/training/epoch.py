@@ -191,4 +191,5 @@ class Training:
 
 
 def _finite(tree: PyTree) -> jax.Array:
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)], bool).all()
+    """A sum is finite only if its terms are, and a CPU finds it faster than it tests them."""
+    return jnp.isfinite(jnp.array([leaf.sum() for leaf in jax.tree.leaves(tree)])).all()

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import jax
 import numpy as np
 
+from cl_jax._util import heap
 from cl_jax._util.compiler import Program
 from cl_jax.core.arrays import Params, PyTree
 from cl_jax.core.rows import Rows
@@ -17,6 +18,9 @@ from cl_jax.models.protocol import Model
 from cl_jax.training import states, weights
 from cl_jax.training.epoch import Epoch, Fixed, Training
 from cl_jax.training.feature_cache import CachedEncoder
+
+# A CPU's default order of operations holds the updates of all kernels at once, and is no faster.
+_CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,8 +120,8 @@ class Trainer:
         )
         trained, frozen = self._partition(params)
         self.encoder.frozen = self.devices.replicate(frozen)
-        if self.model.pretrained:
-            self._pretrained = trained
+        if self.model.pretrained and self.model.plan.accelerated:
+            self._pretrained = trained  # A CPU spares the memory, and reads them for each order.
         return trained
 
     def blank(self, trained: Params, max_length: int) -> State:
@@ -167,6 +171,7 @@ class Trainer:
             for stack, batches in epoch.stacks(self.model, self.devices.count, rng):
                 shared = fixed, self.devices.replicate(stack)
                 own, losses, finite = program(own, shared, self.devices.split(batches))
+                heap.trim_if_grown()
                 yield int(stack.taken), losses, finite
 
         for some in (
@@ -211,7 +216,8 @@ class Trainer:
         if (key := (phase.loss, tuple(phase.trains))) not in self._programs:
             optimizers = {str(name): self._optimizers[name] for name in phase.trains}
             training = Training(self.model, self.devices, phase.loss, optimizers)
-            self._programs[key] = self.devices.batch_program("training", training.run)
+            options = None if self.model.plan.accelerated else _CPU_OPTIONS
+            self._programs[key] = self.devices.batch_program("training", training.run, options)
         return self._programs[key]
 
 

@@ -56,6 +56,16 @@ def test_each_step_has_its_own_key(contrastive):
     assert len(set(losses)) == len(losses) > 1
 
 
+def test_a_weight_that_is_not_finite_is_found_at_the_end_of_its_epoch(contrastive):
+    def steep(batch):
+        return jnp.sqrt(0 * batch.auxiliary["projection"][0, 0])  # Zero, with a gradient of NaN.
+
+    trainer, state, phase, rows = contrastive
+    phase = dataclasses.replace(phase, loss=Objective(steep), batch_size=len(rows))
+    (report,) = trainer.train(state, phase, rows, np.random.default_rng(0))
+    assert (report.losses, report.finite) == ([0.0], False)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
