@@ -134,6 +134,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "class_means": lambda: tuning("agckd_dev"),
     "tacred_variants": lambda: variants("tacred_variants"),
     "large": lambda: tuning("large/fewrel"),
+    "large_tacred": lambda: tuning("large/tacred"),
     "large_dev": lambda: tuning("large_dev"),
     "sampled": sampled,
     "paired": paired,
