@@ -81,9 +81,12 @@ class PackedTools:
         def taken(x: jax.Array, places: Array) -> jax.Array:
             return jnp.take_along_axis(x, places.reshape(packs, -1, 1), axis=1, mode="clip")
 
-        by_row = [taken(x, grid).reshape(packs * slots, length, -1) for x in (query, key, value)]
+        def by_row(x: jax.Array) -> jax.Array:
+            return taken(x, grid).reshape(packs * slots, length, -1)
+
         visible = grid.reshape(packs * slots, 1, length) >= 0
-        mixed, _ = layers.attend(*by_row, visible, heads, self.dropout)
+        query, key, value = by_row(query), by_row(key), by_row(value)
+        mixed, _ = layers.attend(query, key, value, visible, heads, self.dropout)
         cells = batch.slots * length + batch.positions
         return taken(mixed.reshape(packs, slots * length, -1), cells)
 

@@ -40,15 +40,15 @@ class ClJax:
         task = method.Task(0, rows, built.corpus.names, (0,))
         self.phase, _, last = trainer.method.phases(trainer.model, task)
 
-        # Compile all that a whole order does: scoring, stage three, and every batch length.
+        # Compile all that a whole order does: scoring, stage three, and every shape of batch.
         encoder.scores(self.state, firsts[:BATCH])
         (only,) = trainer.train(self.state, last, firsts[:BATCH], task.rng())
         self.state = only.state
-        batches = {
-            trainer.model.training_batch(rows, members, BATCH, 1).tokens.shape: members
-            for members in task.rng().integers(len(rows), size=(2000, BATCH)).tolist()
-        }
-        for members in batches.values():
+        by_shapes = {}
+        for members in task.rng().integers(len(rows), size=(2000, BATCH)).tolist():
+            batch = trainer.model.training_batch(rows, members, BATCH, 1)
+            by_shapes[batch.tokens.shape, batch.grid is None] = members
+        for members in by_shapes.values():
             self.train(rows[members], 0)
 
     def _count_compiling(self, event: str, duration_secs: float, **_: Any) -> None:
