@@ -79,6 +79,15 @@ def test_predict_answers_a_pipe_row_by_row(run, encoder, plain):
     assert not [own for own in err.splitlines() if "warning" in own and "unknown to" not in own]
 
 
+@pytest.fixture
+def heeds_ctrl_c():
+    """A shell starts a background job with SIGINT ignored, and a command leaves that as it is."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("heeds_ctrl_c")
 def test_ctrl_c_in_a_callback_still_stops_the_command(run, encoder, monkeypatch):
     """Python drops an error that is raised in `__del__`, as in the collector's callbacks."""
 
