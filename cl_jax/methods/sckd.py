@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -44,6 +44,8 @@ class Sckd(_parts.OnMarkers):
       epochs: of cross-entropy, of the full loss on new rows, and of it on stored rows.
       hidden: the width of the projection.
       swap_threshold: the cosine from which two entities may take each other's place.
+      as_released: whether to keep three apparent faults of its authors' code. No swapped row is
+        trained on, z is not distilled, and the pool is drawn before the activation and the norm.
     """
 
     learning_rate: PositiveFloat = 1e-5
@@ -52,6 +54,7 @@ class Sckd(_parts.OnMarkers):
     epochs: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] | NonNegativeInt = (5, 15, 20)
     hidden: PositiveInt = 768
     swap_threshold: float = 0.95
+    as_released: bool = False
 
     def setup(self, model: Model, sizes: Sizes) -> Setup:
         top = self._new_top(np.random.default_rng(0), model.width, sizes.classes)
@@ -83,7 +86,7 @@ class Sckd(_parts.OnMarkers):
             top = self._new_top(task.rng(), model.width, len(old))
             if old.any():
                 top = state.auxiliary | {"classifier": top["classifier"]}
-                if model.pooling == "readout":
+                if model.pooling == "readout" and not self.as_released:
                     swapped.update(self.swaps(at_hand, encoder.features(state, at_hand)))
             teacher.look(encoder, state, with_swaps(at_hand))
             known = state.prototypes.with_classes(new.labels)
@@ -96,14 +99,16 @@ class Sckd(_parts.OnMarkers):
         stage = functools.partial(
             Phase, batch_size=self.batch_size, trains=("weights", "auxiliary"), fresh_optimizer=True
         )
-        full = functools.partial(stage, loss=Objective(full_loss), targets=teacher.targets)
+        loss = Objective(released_loss if self.as_released else full_loss)
+        full = functools.partial(stage, loss=loss, targets=teacher.targets)
+        pool_space = projected if self.as_released else hidden
         return (
             stage("warm-up", lambda *_: new, Objective(first_loss), epochs[0], start=begin),
             full(
                 "new rows",
                 lambda *_: with_swaps(new),
                 epochs=epochs[1],
-                start=functools.partial(_with_pool, task=task),
+                start=functools.partial(_with_pool, task=task, space=pool_space),
             ),
             full(
                 "stored rows",
@@ -149,11 +154,16 @@ class Sckd(_parts.OnMarkers):
         }
 
 
+def projected(top: Params, features: Array) -> Array:
+    """u."""
+    return _parts.linear(top["projection"], features)
+
+
 def hidden(top: Params, features: Array, key: jax.Array | None = None) -> Array:
     """z. With a key, half of the feature's numbers are dropped."""
     if key is not None:
         features = 2 * features * jax.random.bernoulli(key, 0.5, features.shape)
-    return _parts.layer_norm(_parts.gelu(_parts.linear(top["projection"], features)), top["norm"])
+    return _parts.layer_norm(_parts.gelu(projected(top, features)), top["norm"])
 
 
 def first_loss(batch: LossInputs) -> jax.Array:
@@ -162,7 +172,7 @@ def first_loss(batch: LossInputs) -> jax.Array:
     return batch.mean(losses.cross_entropy(logits, batch.labels))
 
 
-def full_loss(batch: LossInputs) -> jax.Array:
+def full_loss(batch: LossInputs, distils_hidden: bool = True) -> jax.Array:
     top, extra, f = batch.auxiliary, batch.extra, batch.features
     draws = jax.vmap(lambda key: hidden(top, f, key))(jax.random.split(batch.key, 2 * _DRAWS + 1))
     anchor, z, fresh = draws[0], draws[1 : 1 + _DRAWS], draws[1 + _DRAWS :]
@@ -177,11 +187,15 @@ def full_loss(batch: LossInputs) -> jax.Array:
         extra["pool"],
         extra["pool_labels"],
     )
-    distilled = cosine_loss(f, batch.targets) + cosine_loss(anchor, teachers)
+    distilled = cosine_loss(f, batch.targets) + distils_hidden * cosine_loss(anchor, teachers)
     distilled += prediction_loss(
         logits, _parts.linear(extra["end"]["classifier"], fresh), extra["old"]
     )
     return batch.mean(own + taught * distilled) + (agreement_loss(seen) * batch.real).sum()
+
+
+def released_loss(batch: LossInputs) -> jax.Array:
+    return full_loss(batch, distils_hidden=False)
 
 
 def agreement_loss(logits: jax.Array) -> jax.Array:
@@ -216,14 +230,16 @@ def prediction_loss(logits: Array, teachers: Array, old: Array) -> jax.Array:
     return _parts.soft_cross_entropy(student, jax.nn.softmax(teacher)).mean(axis=0)
 
 
-def _with_pool(encoder: Encoder, state: State, task: Task) -> State:
+def _with_pool(
+    encoder: Encoder, state: State, task: Task, space: Callable[[Params, Array], Array]
+) -> State:
     """Draws points along each class's deviation, and adds the new rows' own."""
     rows, rng, deviation = (
         state.memory.rows + task.rows,
         task.rng(1),
         np.array(state.extra["deviation"]),
     )
-    z = np.asarray(hidden(_parts.on_host(state.auxiliary), encoder.features(state, rows)))
+    z = np.asarray(space(_parts.on_host(state.auxiliary), encoder.features(state, rows)))
     points, owners = [z[len(state.memory.rows) :]], [task.rows.labels]
     for label, members in by_class(rows.labels).items():
         if label in task.rows.labels:
@@ -240,8 +256,7 @@ def _with_pool(encoder: Encoder, state: State, task: Task) -> State:
 
 
 def _with_nearest_stored(encoder: Encoder, state: State, rows: Rows) -> State:
-    projection = _parts.on_host(state.auxiliary["projection"])
-    u = _parts.linear(projection, encoder.features(state, rows))
+    u = projected(_parts.on_host(state.auxiliary), encoder.features(state, rows))
     nearest = [
         members[np.square(u[members] - u[members].mean(axis=0)).sum(axis=1).argmin()]
         for members in by_class(rows.labels).values()
