@@ -67,7 +67,7 @@ def test_packed_outputs_and_gradients_and_the_export_match_transformers(
     )
 
     unpacked = packing.one_per_pack(ROWS, range(5), 5, 1)._asdict()
-    del unpacked["states"]
+    del unpacked["states"], unpacked["grid"]
     rows, length = jax.export.symbolic_shape("rows, length")
     inputs = {
         name: jax.ShapeDtypeStruct(
