@@ -26,7 +26,7 @@ class OnMarkers(Method):
         if model.pooling == "mean":
             return model
         taps = Tap("head_marker", model.depth, None), Tap("tail_marker", model.depth, None)
-        return model.with_features(Features(taps))
+        return model.with_features(Features(taps, fresh_markers=True))
 
     def encoder_dropout(self) -> float:
         return 0.1
