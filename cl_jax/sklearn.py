@@ -7,13 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from cl_jax.data import readers
+from cl_jax.kinds.kind import Choices
 from cl_jax.learner import memory
 from cl_jax.runtime.errors import UserError, needs_extra
 from cl_jax.runtime.limits import DIGITS
+from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.labels import class_name
+from cl_jax.runtime.records.record import Record
 
 with needs_extra("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin
@@ -70,11 +72,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """`[rows, classes]` in the order of `classes_`. For one label a row, each row sums to 1."""
         validation.check_is_fitted(self)
-        if self.several_labels:
-            labels, probabilities = self.model_.probabilities(_records(X))
-        else:
-            labels, logits = self.model_.logits(_records(X))
-            probabilities = special.softmax(logits, axis=1)
+        labels, probabilities = self.model_.probabilities(_records(X))
+        if not self.several_labels:  # It never abstains, so the classes share all of the chance.
+            probabilities = probabilities + 1e-300
+            probabilities /= probabilities.sum(axis=1, keepdims=True)
         places = {name: column for column, name in enumerate(_names(self.classes_))}
         found = np.zeros((len(probabilities), len(self.classes_)))
         found[:, [places[label] for label in labels]] = probabilities
@@ -108,15 +109,14 @@ class Classifier(ClassifierMixin, BaseEstimator):
         rows = memory.labelled(records, labels)
         if fresh:
             encoder = None if self.encoder is None else os.fspath(self.encoder)
-            model = memory.Model.blank(
-                rows,
-                encoder=encoder,
-                prefix=self.prefix,
+            choices = Choices(
                 method=self.method,
-                method_settings=self.settings or {},
+                settings=self.settings or {},
+                prefix=self.prefix,
                 email=self.email,
                 several_labels=self.several_labels,
             )
+            model = memory.Model.blank(rows, choices, encoder)
         else:
             model = self.model_
         self.model_: memory.Model = model.taught(rows)
@@ -124,12 +124,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return self
 
 
-def _records(X: Any) -> list[readers.Record]:
+def _records(X: Any) -> list[Record]:
     if isinstance(X, str | bytes | os.PathLike):
         raise ValueError("X must be a list of rows, not one text or a path.")
     if len(getattr(X, "columns", ())) == 1:  # A table's one column is the text, whatever its name.
         X = np.asarray(X)
-    return list(readers.read(X, readers.ReadOptions(), labelled=False))
+    return list(readers.read(X, ReadOptions(), labelled=False))
 
 
 def _label_lists(y: Any) -> tuple[np.ndarray, list[tuple[str, ...]]]:

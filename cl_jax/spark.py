@@ -82,7 +82,7 @@ def predict_udf(
 
 def _shipped(folder: Path, session: "SparkSession") -> str:
     """Adds the export to the session as an archive, under a name that its content decides."""
-    from cl_jax.learner.export import code
+    from cl_jax.export import code
 
     if not (folder / export.SETTINGS).is_file():
         raise UserError(f"{folder} is not an export. `cl-jax export MODEL DIR` writes one.")

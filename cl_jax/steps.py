@@ -78,3 +78,10 @@ def separately(
         return optax.tree.scale(scale, updates), new_state
 
     return optax.GradientTransformation(init, update)
+
+
+def keep_gradient() -> optax.GradientTransformation:
+    """Changes nothing, and has the last gradient as its state."""
+    return optax.GradientTransformation(
+        optax.tree.zeros_like, lambda grads, *_: (optax.tree.zeros_like(grads), grads)
+    )

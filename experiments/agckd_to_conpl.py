@@ -123,7 +123,10 @@ def main() -> None:
         right = run(workdir / str(number), method)
         row = [change]
         for rule in RULES:
-            row += [percent(right[rule]), percent(right[rule] - before[rule], "+") if before else ""]
+            row += [
+                percent(right[rule]),
+                percent(right[rule] - before[rule], "+") if before else "",
+            ]
         table.append(row)
         before = right
     print(tabulate(table, ["Change", "`candidates`", "Effect", "`all_seen`", "Effect"], "github"))

@@ -37,12 +37,14 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_environment(tmp_path_factory):
+def private_environment(request):
+    """All workers and their subprocesses share one compile cache, which later runs find too."""
+    shared_cache = request.config.cache.mkdir("cl_jax")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CL_JAX_CACHE", os.fspath(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CL_JAX_CACHE", os.fspath(shared_cache))
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.delenv("CL_JAX_DATA", raising=False)
-        process.configure()  # Tests and their subprocesses share one compile cache.
+        process.configure()
         yield
 
 

@@ -15,8 +15,7 @@ LAYERS = [
     {"_util"},
     {"core", "transforms"},
     {"data"},
-    {"storage"},
-    {"decision"},
+    {"storage", "fitting"},
     {"models"},
     {"heads"},
     {"method", "steps"},
@@ -24,11 +23,15 @@ LAYERS = [
     {"training"},
     {"methods"},
     {"configs"},
-    {"learner"},
+    {"loading"},
+    {"kinds"},
+    {"quality", "export"},
+    {"learner", "serving"},
     {"runs", "sklearn", "spark"},
     {"cli"},
     {"__main__"},
 ]
+MUTUAL = {"learner", "serving"}  # `Learner.serve` starts a server, which teaches through it.
 SOURCES = [p for p in sorted((ROOT / "cl_jax").rglob("*.py")) if p != ROOT / "cl_jax/__init__.py"]
 PROVIDERS = metadata.packages_distributions()
 
@@ -56,7 +59,7 @@ def test_imports_point_one_way():
     for path in SOURCES:
         own = {name[1] for name in imports(path) if name[0] == "cl_jax" and name[1:]}
         level = next(n for n, layer in enumerate(LAYERS) if part(path) in layer)
-        assert own <= {part(path)}.union(*LAYERS[:level]), path
+        assert own <= {part(path)}.union(*LAYERS[: level + (part(path) in MUTUAL)]), path
 
 
 def test_the_top_of_the_package_has_few_files():

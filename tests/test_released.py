@@ -10,10 +10,10 @@ import typing
 from pathlib import Path
 
 import pytest
+from cl_jax.serving.journal import Journal
 
 import cl_jax.learner
 from cl_jax import Learner, cli, configs, methods, spark
-from cl_jax.learner.serving.journal import Journal
 from cl_jax.runs import results
 from cl_jax.runtime import export as runtime
 from tests.helpers import arguments, assert_close

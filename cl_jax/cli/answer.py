@@ -34,7 +34,7 @@ def add_commands(commands: common.Commands) -> None:
     diff.add_argument("--before", type=int, metavar="VERSION", help="default: the one before")
     diff.add_argument("--after", type=int, metavar="VERSION", help="default: the current one")
     diff.add_argument(
-        "--max-drop", type=float, metavar="POINTS", help="exit with 1 if a class loses more"
+        "--max-drop", type=float, metavar="POINTS", help="exit with 1 if a class surely loses more"
     )
 
 
@@ -68,10 +68,9 @@ def _diff(arguments: argparse.Namespace) -> int:
     options = _options(arguments) | common.named(arguments, "before", "after", "html")
     figures = common.learner(arguments).diff(arguments.file, **options)
     print(json.dumps(figures) if arguments.json else model_tables.difference(figures))
-    if limit is None or figures["largest_drop"] <= limit:
+    if limit is None or (drop := figures["largest_sure_drop"]) <= limit:
         return 0
     changes = [*figures["classes"].items(), *figures.get("entity_types", {}).items()]
-    worst, _ = min(changes, key=lambda item: item[1]["change"])
-    drop = figures["largest_drop"]
+    worst = next(name for name, line in changes if line["change"] == -drop)
     print(f"failed: {worst!r} lost {drop:g} points, over the {limit:g} allowed.", file=sys.stderr)
     return 1

@@ -8,22 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from cl_jax._util import process
 from cl_jax.runtime.errors import UserError
-from cl_jax.runtime.records.columns import FORMATS
+from cl_jax.runtime.records.columns import USER_OPTIONS
 
 if TYPE_CHECKING:
     from cl_jax.learner import Learner
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
-_READ_OPTIONS = {
-    "text_column": "the column of the texts; repeat it to join several",
-    "label_column": "the column of the labels",
-    "head_column": "the column of the first entities",
-    "tail_column": "the column of the second entities",
-    "format": f"if the content does not tell: {', '.join(FORMATS)}",
-    "split": "the part of a JSON file, such as train",
-    "sheet": "the sheet of a workbook",
-    "encoding": "a text encoding, if the detected one is wrong",
-}
 _FILE = "a table, JSON, a labelling tool's export, a folder, a zip, or - for a pipe"
 
 
@@ -65,7 +55,7 @@ def add_file(parser: argparse.ArgumentParser, meaning: str = _FILE, optional: bo
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading FILE (seldom needed)")
-    for name, text in _READ_OPTIONS.items():
+    for name, text in USER_OPTIONS.items():
         action = "append" if name == "text_column" else "store"
         group.add_argument(f"--{name.replace('_', '-')}", action=action, metavar="NAME", help=text)
 
@@ -92,7 +82,7 @@ def pairs(words: list[str], rule: str) -> dict[str, str]:
 
 
 def read_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return named(arguments, *_READ_OPTIONS)
+    return named(arguments, *USER_OPTIONS)
 
 
 def learner(arguments: argparse.Namespace) -> "Learner":

@@ -10,6 +10,8 @@ def add_commands(commands: common.Commands) -> None:
     export = common.model_command(commands, _export, "write a folder that predicts without JAX")
     export.add_argument("folder", metavar="DIR", help="a new folder, or an earlier export")
     export.add_argument("--int8", action="store_true", help="smaller and faster, and less exact")
+    export.add_argument("--check", metavar="FILE", help="measure the agreement on these rows")
+    common.add_reading(export)
     export.add_argument("--version", type=int, help="default: the current one")
 
     serve = common.model_command(commands, _serve, "answer over HTTP, from a model or an export")
@@ -20,12 +22,12 @@ def add_commands(commands: common.Commands) -> None:
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    export = common.learner(arguments).export
-    done = export(arguments.folder, int8=arguments.int8, version=arguments.version)
+    options = common.read_options(arguments) | common.named(arguments, "int8", "version", "check")
+    done = common.learner(arguments).export(arguments.folder, **options)
     print(
         f"Exported version {done['version']} to {arguments.folder} ({done['bytes'] / 1e6:.0f} MB). "
-        f"Agreement with the model on {done['rows']} made-up rows: {done['agreement']:g}% of best "
-        f"labels, and scores within {done['score_difference']:g}."
+        f"Agreement with the model on {done['rows']:,} {done['checked_on']}: "
+        f"{done['agreement']:g}% of answers, and scores within {done['score_difference']:g}."
     )
 
 

@@ -72,9 +72,9 @@ def info(model: Figures) -> str:
     encoder = model["encoder"]
     revision = f" at {encoder['revision'][:10]}" if encoder["revision"] else ""
     texts = "e-mails" if model["email"] else "texts"
-    texts += ", with several labels each" if model["several_labels"] else ""
     facts = [
         ("Version", model["version"]),
+        ("Kind", model["model_kind"]),
         ("Reads", "entity pairs" if model["kind"] == "relation" else texts),
         ("Method", model["method"]["name"]),
         ("Keeps its texts", "yes" if model["keeps_rows"] else "no"),
@@ -164,6 +164,7 @@ def difference(figures: Figures) -> str:
             label if line["status"] == "kept" else f"{label} ({line['status']})",
             *(line[key] for key in ("rows", "correct_before", "correct_after")),
             f"{line['change']:+.2f}",
+            _sureness(line),
             _tally((taker["label"], taker["rows"]) for taker in line["taken_by"]),
         ]
         for label, line in figures["classes"].items()
@@ -184,7 +185,7 @@ def difference(figures: Figures) -> str:
     if "entity_f1_after" in figures:
         names |= {"entity_f1": "entities' F1"}
     types = [
-        [kind, line["f1_before"], line["f1_after"], f"{line['change']:+.2f}"]
+        [kind, line["f1_before"], line["f1_after"], f"{line['change']:+.2f}", _sureness(line)]
         for kind, line in figures.get("entity_types", {}).items()
     ]
     renames = [f"{before} as {after}" for before, after in figures["renamed"].items()]
@@ -194,8 +195,8 @@ def difference(figures: Figures) -> str:
     ]
     changes = collections.Counter(flip["change"] for flip in figures["flipped"])
     return _join(
-        _table(rows, "class", "rows", "right before", "right after", "points", "lost to"),
-        _table(types, "entity type", "F1 before", "F1 after", "points") if types else "",
+        _table(rows, "class", "rows", "right before", "right after", "points", "sure", "lost to"),
+        _table(types, "entity type", "F1 before", "F1 after", "points", "sure") if types else "",
         "\n".join(["Rows that broke:", *map(printable, flips)]) if flips else "",
         f"Renamed or merged, and counted so: {_listing(renames, _NAMES_SHOWN)}." if renames else "",
         _not_checked(figures),
@@ -205,6 +206,10 @@ def difference(figures: Figures) -> str:
         f"{changes['mended']} mended.",
         f"From before to after: {', '.join(moves)}.",
     )
+
+
+def _sureness(line: Figures) -> str:
+    return f"{line['confidence']:.0f}%" if line["change"] < 0 else ""
 
 
 def _not_checked(figures: Figures) -> str:

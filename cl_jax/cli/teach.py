@@ -42,6 +42,12 @@ def _add_learn(commands: common.Commands) -> None:
         "--none-share", type=float, metavar="SHARE", help="of the rows to be predicted, as 0.2"
     )
     parser.add_argument(
+        "--no-verify",
+        action="store_false",
+        dest="verify",
+        help="a new model of documents has no second reader: smaller and faster",
+    )
+    parser.add_argument(
         "--replace", action="store_true", help="a taught text takes the label that it has here"
     )
     common.add_dry_run(parser)
@@ -54,7 +60,7 @@ def _learn(arguments: argparse.Namespace) -> None:
     texts = common.pairs(arguments.set, "--set takes KEY=VALUE")
     options = common.read_options(arguments)
     options |= common.named(arguments, "keep_rows", "prefix", "none", "none_share")
-    options |= common.named(arguments, "email", "several_labels", "replace", "dry_run")
+    options |= common.named(arguments, "email", "several_labels", "verify", "replace", "dry_run")
     settings = {key: literal(text) for key, text in texts.items()}
     outcome = learner.learn(arguments.file, settings=settings, **options)
     print(model_tables.reading(outcome["read"]))

@@ -2,15 +2,5 @@
 
 from cl_jax.configs._loading import default_config, literal, load, stem
 from cl_jax.configs._schema import READING_KEYS, Settings, resolve
-from cl_jax.storage.formats import stored_method
 
-__all__ = [
-    "READING_KEYS",
-    "Settings",
-    "default_config",
-    "literal",
-    "load",
-    "resolve",
-    "stem",
-    "stored_method",
-]
+__all__ = ["READING_KEYS", "Settings", "default_config", "literal", "load", "resolve", "stem"]

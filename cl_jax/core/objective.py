@@ -20,6 +20,7 @@ class LossInputs(NamedTuple):
       targets: what `Phase.targets` gave for these rows, such as a teacher's features.
       key: a random key for this step, the same on every device.
       prototypes, auxiliary, extra: as in `State`. Gradients reach those that the phase trains.
+      weights: the encoder's trainable params, in a phase that trains them; else None.
     """
 
     features: jax.Array
@@ -30,6 +31,7 @@ class LossInputs(NamedTuple):
     prototypes: PyTree
     auxiliary: PyTree
     extra: PyTree
+    weights: PyTree = None
 
     def mean(self, values: jax.Array) -> jax.Array:
         """The mean of `[n]` values over the real rows."""

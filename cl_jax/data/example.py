@@ -20,6 +20,7 @@ class Example:
       entities: the head's and the tail's characters in `text`, each with an exclusive end.
       candidates: the class ids that the `candidates` rule scores this row against.
       origin: the file and line, for error messages.
+      part: where a class spans tasks, the id of its part that this row is in.
     """
 
     text: str
@@ -27,6 +28,12 @@ class Example:
     entities: tuple[Span, Span] | None = None
     candidates: tuple[int, ...] = ()
     origin: str = ""
+    part: int | None = None
+
+
+def parts_of(examples: Sequence[Example]) -> np.ndarray:
+    """What a task lists each row under. A class that is in one task is one part, with its id."""
+    return np.array([row.label if row.part is None else row.part for row in examples], int)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Benchmark:
 
     Attributes:
       names: each class's name.
-      tasks: each task's class ids.
+      tasks: each task's class ids; or, where a class spans tasks, the ids of its parts.
       orders: the sequences of task ids that a run can choose from.
       source: what `results.json` records of the files: their hashes, and any counts.
     """
@@ -55,8 +62,8 @@ class Benchmark:
                 raise UserError(f"{example.origin}: the class {name!r} has no training rows.")
 
     def tasks_in_order(self, order: int) -> list[list[int]]:
-        """Each task's class ids, without the classes and tasks that have no training rows."""
-        taught = {example.label for example in self.train}
+        """Each task's parts, without the parts and tasks that have no training rows."""
+        taught = set(parts_of(self.train).tolist())
         tasks = ([c for c in self.tasks[task] if c in taught] for task in self.orders[order])
         return [task for task in tasks if task]
 

@@ -3,17 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar, Self
+from typing import Self
 
 import jax
 import numpy as np
 from flax import struct
 
-from cl_jax.core.arrays import Array, by_class
+from cl_jax.core.arrays import by_class
 from cl_jax.heads import whitening
-from cl_jax.heads.head import Fold, Head
+from cl_jax.heads.head import Head
 from cl_jax.heads.scatter import SPARE_ROWS, Summary
 from cl_jax.heads.scorer import Geometry
+
+Fold = tuple[np.ndarray, np.ndarray]  # The features and labels of some rows.
 
 
 @struct.dataclass
@@ -41,7 +43,6 @@ class Discriminant(Head):
         pytree_node=False, default=whitening.FEWEST_ROWS_FOR_GAIN
     )
     lower_width: int = struct.field(pytree_node=False, default=0)
-    learns_from_names: ClassVar[bool] = True
 
     @classmethod
     def empty(cls, classes: int, rows: int, width: int, **settings: float) -> Self:
@@ -85,15 +86,12 @@ class Discriminant(Head):
         names[labels] = features
         return dataclasses.replace(self, names=names)
 
-    @property
-    def scores_by_geometry(self) -> bool:
-        return True
-
-    def geometry(self, centres: Array) -> Geometry:
-        return self._geometry
-
     def geometries_without(self, folds: Sequence[Fold], exact: bool) -> Iterator[Geometry]:
-        """Gives `remove(*fold).scorer()` for each fold, from one pass over all factors."""
+        """Gives `remove(*fold).scorer()` for each fold, from one pass over all factors.
+
+        Args:
+          exact: whether the features are the very ones that were added, not a later encoder's.
+        """
         exact &= self.shrinkage >= 0.01  # A smaller ridge may not cover a subtraction's rounding.
         left = [
             self.counts - np.bincount(labels, minlength=len(self.counts)) for _, labels in folds
@@ -113,10 +111,8 @@ class Discriminant(Head):
             yield self._fit(counts, means, scatter)
 
     def trimmed(self) -> Self:
+        """Drops spare room that is not worth storing."""
         return dataclasses.replace(self, factors=self.factors[: self.ranks.sum()])
-
-    def at_revision(self, revision: int) -> Self:
-        return dataclasses.replace(self, fewest_rows_for_gain=1) if revision < 2 else self
 
     @functools.cached_property
     def _ids(self) -> list[int]:

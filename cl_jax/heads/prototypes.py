@@ -40,10 +40,6 @@ class Prototypes(Head):
         scores = jnp.matmul(features, vectors.T, precision=jax.lax.Precision.HIGHEST)
         return jnp.where(self.valid[None], scores, -jnp.inf)
 
-    @property
-    def scores_by_geometry(self) -> bool:
-        return self.metric == "cosine" and type(self).scores is Prototypes.scores
-
     def with_classes(self, labels: np.ndarray) -> "Prototypes":
         """Marks classes as learnt, and leaves their vectors for training to set."""
         valid = np.array(self.valid)

@@ -1,6 +1,5 @@
 """The engine of a model of documents, which runs once for each sentence and not for each pair."""
 
-import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 
@@ -13,14 +12,13 @@ from cl_jax.data import packing
 from cl_jax.inference.devices import Devices, ahead
 from cl_jax.inference.engine import Engine, Weights
 from cl_jax.models.sentences import SentenceModel
-from cl_jax.runtime.one_pass.negation import Negation
-from cl_jax.runtime.one_pass.passes import Insides, Passes, Tokens
+from cl_jax.runtime.documents.passes import Insides, Passes, Tokens
+from cl_jax.runtime.documents.reading import Reading
 
 _LENGTHS = 64, 128, 256, 512
 _PACKED_LENGTH = 128
 _TOKENS_A_BATCH = 512
 _SLOTS = 16
-_BYTES_REMEMBERED = 2**29
 
 
 class SentenceEngine(Engine):
@@ -28,29 +26,19 @@ class SentenceEngine(Engine):
 
     model: SentenceModel
 
-    def __init__(self, model: SentenceModel, devices: Devices, negation: Negation) -> None:
+    def __init__(self, model: SentenceModel, devices: Devices, reading: Reading) -> None:
         super().__init__(model, devices)
-        self._negation = negation
+        self._negation = reading.negation
         self._insides = compiler.Program("sentences", model.insides, options=self.options)
         self._lengths = sorted({min(length, model.window) for length in _LENGTHS})
         self._packed_length = min(_PACKED_LENGTH, model.window)
-        self._teaching: Passes | None = None
 
     def passes(self, params: Params, *, packed: bool) -> Passes:
         """Packed sentences take less time, but their last bits depend on each other."""
         return Passes(functools.partial(self._run, params, packed), self._negation)
 
-    @contextlib.contextmanager
-    def teaching(self, params: Params) -> Iterator[Passes]:
-        """Inside it, `features` and the passes that it gives remember sentences for each other."""
-        self._teaching = self.passes(params, packed=False).remembering(_BYTES_REMEMBERED)
-        try:
-            yield self._teaching
-        finally:
-            self._teaching = None
-
     def features(self, params: Params, rows: Rows) -> np.ndarray:
-        passes = self._teaching or self.passes(params, packed=False)
+        passes = self.passes(params, packed=False)
         lengths = rows.lengths.tolist()
         sentences = [tuple(row[:n].tolist()) for row, n in zip(rows.tokens, lengths, strict=True)]
         return passes.pair_features(sentences, rows.entities.tolist())
@@ -73,15 +61,13 @@ class SentenceEngine(Engine):
         )
         with progress.bar("encoding", len(rows), "sentence", quiet=30) as bar:
             for (members, batch), output in ahead(outputs):
-                states, attention = map(np.asarray, output)
+                states, attention, tags = map(np.asarray, output)
                 for pack, slot in zip(*np.nonzero(batch.rows >= 0), strict=True):
                     tokens = sentences[members[batch.rows[pack, slot]]]
                     start = batch.readout[pack, slot]
                     span = slice(start, start + len(tokens))
-                    yield (
-                        tokens,
-                        Insides(states[pack, span].copy(), attention[pack, :, span, span].copy()),
-                    )
+                    parts = states[pack, span], attention[pack, :, span, span], tags[pack, span]
+                    yield tokens, Insides(*(part.copy() for part in parts))
                     bar.update(1)
 
     def _sentence_batches(self, rows: Rows, packed: bool) -> Iterator[tuple[np.ndarray, Batch]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cl_jax.data import writing
-from cl_jax.data.readers import ReadOptions, Source, lines, sources
+from cl_jax.data.readers import Source, lines, sources
 from cl_jax.learner import graph, graph_files
 from cl_jax.runtime.answers import Entity, Extraction
 from cl_jax.runtime.errors import UserError
@@ -16,6 +16,7 @@ from cl_jax.runtime.extraction import EntityFinder, Finding
 from cl_jax.runtime.names import Name, NameFinder, of_lines
 from cl_jax.runtime.records import columns
 from cl_jax.runtime.records.cells import Row, is_empty
+from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.documents import Mention
 
 DEFAULT_TAGGER = "dslim/bert-base-NER"

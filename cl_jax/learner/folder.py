@@ -2,21 +2,23 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cl_jax._util import process
 from cl_jax.learner.results import Outcome
 from cl_jax.runtime.errors import UserError
-from cl_jax.storage import formats
+from cl_jax.runtime.records.record import Record
+from cl_jax.storage import formats, upgrade
 from cl_jax.storage.index import Change, Entry
+from cl_jax.storage.journal import Journal
 from cl_jax.storage.store import Store
 from cl_jax.storage.version import Settings, Version
 
 if TYPE_CHECKING:  # These need JAX, so the methods import them only when a text is to be read.
-    from cl_jax.learner.loading.encoder import LoadedEncoder
-    from cl_jax.learner.loading.pipeline import ModelPipeline
+    from cl_jax.loading.encoder import LoadedEncoder
+    from cl_jax.loading.pipeline import ModelPipeline
 
 
 class ModelFolder:
@@ -41,14 +43,21 @@ class ModelFolder:
         return self.store.index().current is not None
 
     def version(self, number: int | None = None) -> Version:
-        return formats.from_arrays(self.store.read(self.store.find(number)))
+        return self._read(self.store.find(number))
 
     @contextlib.contextmanager
     def writing(self, *, may_create: bool = False) -> Iterator[None]:
         if not may_create:
             self.store.find()
         with self._writing, self.store.writing():
+            if journal := Journal.existing(self.store.folder):
+                journal.settle_saved(self.store.index().last_number)
             yield
+
+    def erase_waiting(self, records: Sequence[Record]) -> int:
+        """Drops the annotations of these texts that are not taught yet, and counts them."""
+        journal = Journal.existing(self.store.folder)
+        return journal.erase([record.text for record in records]) if journal else 0
 
     def save(self, version: Version, change: Change) -> Entry:
         """Call it inside `writing`."""
@@ -62,19 +71,20 @@ class ModelFolder:
         process.require_unforked()
         last = self._last_pipeline
         if last is None or last[0] != entry.sha256:
-            from cl_jax.learner.loading.pipeline import ModelPipeline
+            from cl_jax import kinds
 
             with self._loading:
                 last = self._last_pipeline
                 if last is None or last[0] != entry.sha256:
-                    version = formats.from_arrays(self.store.read(entry))
-                    last = entry.sha256, ModelPipeline(version, self.encoder(version.settings))
+                    version = self._read(entry)
+                    encoder = self.encoder(version.settings)
+                    last = entry.sha256, kinds.of(version.settings).pipeline(version, encoder)
                     self._last_pipeline = last
         return last[1]
 
     def encoder(self, settings: Settings, name: str | None = None) -> "LoadedEncoder":
         """`name` says where it is, in place of `encoder_name`."""
-        from cl_jax.learner.loading.encoder import LoadedEncoder
+        from cl_jax import kinds
 
         process.require_unforked()
         self.require_method(settings.method["name"])
@@ -82,7 +92,7 @@ class ModelFolder:
             encoder = next((loaded for loaded in self.encoders if loaded.serves(settings)), None)
             if encoder is None:
                 files = self._encoder_files(settings, name or self.encoder_name)
-                encoder = LoadedEncoder(settings, files)
+                encoder = kinds.of(settings).load(settings, files)
             others = [loaded for loaded in self.encoders if loaded is not encoder]
             self.encoders = [encoder, *others[:1]]
             return encoder
@@ -100,19 +110,22 @@ class ModelFolder:
                 "Python."
             )
 
+    def _read(self, entry: Entry) -> Version:
+        return formats.from_arrays(upgrade.upgraded(self.store.read(entry)))
+
     def _encoder_files(self, settings: Settings, copy: str | None) -> Path:
-        from cl_jax.learner.loading import presets
+        from cl_jax.loading import presets
 
         try:
-            return presets.find(settings.encoder, settings.kind, copy)
+            return presets.find(settings.encoder, settings.pairs, copy)
         except UserError:
             if not (copy and self._is_of_another_version(copy, settings)):
                 raise
-        return presets.find(settings.encoder, settings.kind, None)
+        return presets.find(settings.encoder, settings.pairs, None)
 
     def _is_of_another_version(self, copy: str, tried: Settings) -> bool:
         """Says whether a name stands for the encoder on the other side of a migration."""
-        from cl_jax.learner.loading import presets
+        from cl_jax.loading import presets
 
         seen = [tried.encoder]
         for entry in self.store.index().versions:
@@ -120,7 +133,7 @@ class ModelFolder:
                 settings = self.version(entry.number).settings
                 if settings.encoder not in seen:
                     seen.append(settings.encoder)
-                    return bool(presets.find(settings.encoder, settings.kind, copy))
+                    return bool(presets.find(settings.encoder, settings.pairs, copy))
         return False
 
 

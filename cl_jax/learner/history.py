@@ -8,7 +8,6 @@ from cl_jax.learner.inputs import NOT_KEPT, class_name
 from cl_jax.learner.results import ClassInfo, Info, KeptRow, Outcome, VersionInfo
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.records.labels import joined
-from cl_jax.runtime.records.record import Record
 from cl_jax.storage import formats
 from cl_jax.storage.index import Entry
 from cl_jax.storage.version import Version
@@ -44,27 +43,26 @@ def info(folder: ModelFolder, number: int | None) -> Info:
     return {
         "format": index.format,
         "version": entry.number,
-        "kind": version.settings.kind,
+        "kind": "relation" if version.settings.pairs else "text",
+        "model_kind": version.settings.kind,
         "encoder": header["encoder"],
         "method": header["method"],
-        "calibration": header["calibration"] | {"threshold": version.decision.threshold},
-        "promise": header["promise"],
+        "calibration": {"threshold": version.rule.threshold, "rows": version.rule.held_out_rows},
+        "promise": header["rule"]["target"],
         "keeps_rows": version.settings.keeps_rows,
         "text_columns": header["text_columns"],
         "closed": version.classes.closed,
         "email": version.settings.email,
-        "several_labels": version.settings.several_labels,
         "none": {
             "labels": header["none_labels"],
-            "rows": 0 if version.settings.several_labels else len(version.out_of_scope.rows),
+            "rows": version.none_count(),
             "share": version.out_of_scope_share,
         },
         "joins": {
             label: {"head": list(heads), "tail": list(tails)}
             for label, (heads, tails) in version.type_rules.joins.items()
         },
-        "one_pass": version.settings.one_pass,
-        "entity_types": version.entities.counts(),
+        "entity_types": version.table.entity_counts,
         "rows": entry.rows,
         "classes": version.row_counts(),
         "class_details": {
@@ -97,7 +95,7 @@ def rows(
     found = list(_kept_rows(version))
     if label is not None:
         name = class_name(label)
-        if name not in version.classes and name not in version.out_of_scope.labels:
+        if name not in version.classes and name not in version.settings.none_labels:
             raise UserError(f"The model has no class {name!r}. {version.classes.hint(name)}")
         is_class = name in version.classes
         found = [
@@ -115,21 +113,21 @@ def rows(
 
 def label_choices(version: Version) -> list[str]:
     """Lists what a workbook's drop-down offers."""
-    return [*version.classes.names(), *version.out_of_scope.labels]
+    return [*version.classes.names(), *version.settings.none_labels]
 
 
 def _kept_rows(version: Version) -> Iterator[KeptRow]:
-    if version.settings.several_labels:
-        for digest, labels in version.labels_by_row().items():
-            text = version.taught.texts[digest].text
-            yield KeptRow(
-                text=text, label=min(labels, default=None), in_scope=bool(labels), labels=labels
-            )
+    kept = [(row, record.marked()) for row, record in version.table.records()]
+    kept = [(row, text) for row, text in kept if row.labels or row.is_negative]
+    if version.rule.gives_sets:
+        for row, text in kept:
+            first = min(row.labels, default=None)
+            yield KeptRow(text=text, label=first, in_scope=bool(first), labels=row.labels)
         return
-    for record in sorted(version.records(), key=lambda record: (record.label, record.text)):
-        yield KeptRow(text=record.marked(), label=record.label, in_scope=True)
-    none_label = next(iter(version.out_of_scope.labels), None)
-    for digest, row in sorted(version.out_of_scope.rows.items()):
-        if kept := version.taught.texts.get(digest):
-            text = Record(*kept, "", None, "").marked()
-            yield KeptRow(text=text, label=none_label if row.general else None, in_scope=False)
+    for label, text in sorted((label, text) for row, text in kept for label in row.labels):
+        yield KeptRow(text=text, label=label, in_scope=True)
+    none_label = next(iter(version.settings.none_labels), None)
+    for row, text in (item for item in kept if item[0].is_negative):
+        yield KeptRow(
+            text=text, label=none_label if row.verdict.out_of_scope else None, in_scope=False
+        )

@@ -4,29 +4,24 @@ It only checks arguments and passes them on. What needs JAX is imported by the m
 it, so `info`, `rows`, `rollback`, `prune` and serving an export start at once and work without it.
 """
 
+import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from cl_jax.data import readers
-from cl_jax.data.readers import ReadOptions, Source
+from cl_jax.data.readers import Source
 from cl_jax.data.writing import Target
+from cl_jax.export import Exported
 from cl_jax.learner import extraction, history, inputs, prediction
 from cl_jax.learner.extraction import Finders, Names
 from cl_jax.learner.folder import ModelFolder
-from cl_jax.learner.results import (
-    Advice,
-    Calibrated,
-    Difference,
-    Evaluation,
-    Exported,
-    Info,
-    KeptRow,
-    Outcome,
-)
+from cl_jax.learner.results import Calibrated, Info, KeptRow, Outcome
+from cl_jax.quality.results import Advice, Difference, Evaluation
 from cl_jax.runtime.answers import Answer, AnswerOptions, Extraction
 from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.records.columns import ReadOptions
 
 
 class Learner:
@@ -72,6 +67,7 @@ class Learner:
         prefix: str | None = None,
         email: bool = False,
         several_labels: bool = False,
+        verify: bool = True,
         none: str | Sequence[str] | None = None,
         none_share: float | None = None,
         replace: bool = False,
@@ -87,17 +83,20 @@ class Learner:
         says how `data` was `read`.
 
         Args:
-          email: whether each text is an e-mail, of which only the passage that matters is read.
+          email: whether every text is an e-mail, even one that does not look like it.
+          verify: whether a new model of documents has a second reader, which checks each triple.
           several_labels: whether a row has any number of labels. Answers then have `labels`.
           none: a label, or several, that marks out-of-scope rows. The model remembers it.
           none_share: the share of rows to be predicted that are out of scope, between 0 and 1.
           replace: whether a taught text takes its label here in place of its old one.
         """
+        from cl_jax.kinds.kind import Choices
         from cl_jax.learner.teaching import commands
 
         none_labels = none if isinstance(none, list | tuple | set) else [none]
-        choices = commands.FixedChoices(
-            method=method,
+        choices = Choices(
+            method=method or self._folder.method,
+            verify=verify,
             settings=settings or {},
             keep_rows=keep_rows,
             prefix=prefix,
@@ -112,7 +111,7 @@ class Learner:
             none_share=none_share,
             replace=replace,
             dry_run=dry_run,
-            options=options,
+            options=ReadOptions.of(options),
         )
 
     def describe(
@@ -136,11 +135,12 @@ class Learner:
           closed: True refuses from now on any label that is not listed, and False lifts that.
           relations: whether a new model reads entity pairs.
         """
+        from cl_jax.kinds.kind import Choices
         from cl_jax.learner.teaching import commands
 
-        choices = commands.FixedChoices(
-            method=None,
-            settings={},
+        choices = Choices(
+            method=self._folder.method,
+            relations=relations,
             keep_rows=keep_rows,
             prefix=prefix,
             email=email,
@@ -150,18 +150,19 @@ class Learner:
             self._folder,
             data,
             choices,
-            relations=relations,
             unlabelled=unlabelled,
             closed=closed,
             dry_run=dry_run,
-            options=options,
+            options=ReadOptions.of(options),
         )
 
     def relabel(self, data: Source, *, dry_run: bool = False, **options: Any) -> Outcome:
         """Moves taught rows to the labels that they have in `data`."""
         from cl_jax.learner.teaching import commands
 
-        return commands.relabel(self._folder, data, dry_run=dry_run, options=options)
+        return commands.relabel(
+            self._folder, data, dry_run=dry_run, options=ReadOptions.of(options)
+        )
 
     def rename(self, old: str, new: str, *, dry_run: bool = False) -> Outcome:
         """Renames a class. If `new` is a class already, `old` is merged into it."""
@@ -184,7 +185,9 @@ class Learner:
         if (label is None) == (rows is None):
             raise UserError("Name either the labels to forget, or the rows.")
         if rows is not None:
-            return commands.forget_rows(self._folder, rows, dry_run=dry_run, options=options)
+            return commands.forget_rows(
+                self._folder, rows, dry_run=dry_run, options=ReadOptions.of(options)
+            )
         names = list(dict.fromkeys(map(inputs.class_name, (label, *more))))
         return commands.forget_classes(self._folder, names, dry_run=dry_run)
 
@@ -202,7 +205,7 @@ class Learner:
         """
         from cl_jax.learner.teaching import commands
 
-        return commands.migrate(self._folder, data, encoder, prefix, options)
+        return commands.migrate(self._folder, data, encoder, prefix, ReadOptions.of(options))
 
     def calibrate(
         self,
@@ -225,14 +228,16 @@ class Learner:
           reset: in place of `data`, goes back to the threshold that teaching fits.
           raw: whether the promise is for triples from raw text, with the entities found too.
         """
-        from cl_jax.learner.teaching import promise
+        from cl_jax.learner import measuring
 
         if [data is not None, threshold is not None, reset].count(True) != 1:
             raise UserError("Give one of: labelled rows, --threshold or --reset.")
         if data is None:
-            return promise.set_threshold(self._folder, threshold)
+            return measuring.set_threshold(self._folder, threshold)
         finding = self._finders.usual() if raw else None
-        return promise.calibrate(self._folder, data, precision, confidence, finding, options)
+        return measuring.calibrate(
+            self._folder, data, precision, confidence, finding, ReadOptions.of(options)
+        )
 
     # Answering
 
@@ -263,7 +268,7 @@ class Learner:
           keep_going: whether a row that cannot be read gets a `reason`, rather than raise.
         """
         asked = AnswerOptions(top_k, abstain, threshold, explain).checked()
-        reading = options | {"keep_going": keep_going}
+        reading = dataclasses.replace(ReadOptions.of(options), keep_going=keep_going)
         return prediction.stream(self._folder, data, asked, version, output, reading)
 
     def warm_up(self, version: int | None = None) -> None:
@@ -303,7 +308,9 @@ class Learner:
         finding = self._finders.choose(
             tagger, names, types, ignore_case=ignore_case, only_names=only_names
         )
-        extractor = Extractor(self._folder.pipeline(version), finding)
+        pipeline = self._folder.pipeline(version)
+        prediction.warn_of_scores(pipeline.version)
+        extractor = Extractor(pipeline, finding)
         documents = readers.read_documents(data, ReadOptions.of(options))
         results = extractor.stream(documents, threshold, live=inputs.is_pipe(data))
         return extraction.written(results, output, data)
@@ -331,7 +338,7 @@ class Learner:
         `html` gets them as one page. With `raw`, it finds the entities of annotated documents
         itself, as `extract` does: `f1` is then end to end, beside `entity_f1`.
         """
-        from cl_jax.learner.analysis import commands
+        from cl_jax.learner import measuring
 
         asked = AnswerOptions(abstain=abstain, threshold=threshold).checked()
         if raw:
@@ -340,10 +347,12 @@ class Learner:
             finding = self._finders.choose(
                 tagger, names, types, ignore_case=ignore_case, only_names=only_names
             )
-            return commands.evaluate_raw(self._folder, data, asked, version, finding, options)
+            return measuring.evaluate_raw(
+                self._folder, data, asked, version, finding, ReadOptions.of(options)
+            )
         if tagger or names or types:
             raise UserError("--tagger, --names and --type are for --raw.")
-        return commands.evaluate(self._folder, data, asked, version, html, options)
+        return measuring.evaluate(self._folder, data, asked, version, html, ReadOptions.of(options))
 
     def diff(
         self,
@@ -357,10 +366,12 @@ class Learner:
         **options: Any,
     ) -> Difference:
         """Says what changed on labelled rows: by default, from the version before to this one."""
-        from cl_jax.learner.analysis import commands
+        from cl_jax.learner import measuring
 
         asked = AnswerOptions(abstain=abstain, threshold=threshold).checked()
-        return commands.diff(self._folder, data, asked, before, after, html, options)
+        return measuring.diff(
+            self._folder, data, asked, before, after, html, ReadOptions.of(options)
+        )
 
     def audit(
         self, data: Source | None = None, *, output: Target | None = None, **options: Any
@@ -370,12 +381,9 @@ class Learner:
         `data` holds the taught rows, if the model does not keep them. Classes that overlap are
         named in warnings. Once its labels are corrected, `output` can go to `relabel`.
         """
-        from cl_jax.learner.analysis import advice, audit
+        from cl_jax.learner import advice
 
-        number = self._folder.store.find().number
-        version = self._folder.version(number)
-        rows = audit.audit(self._folder.pipeline(number), version, data, options)
-        return advice.written(rows, output, data, version, advice.AUDIT_NOTES)
+        return advice.audit(self._folder, data, output, ReadOptions.of(options))
 
     def suggest(
         self, data: Source, *, count: int = 50, output: Target | None = None, **options: Any
@@ -385,28 +393,35 @@ class Learner:
         Groups of rows that may be new classes are named in warnings. Once its labels are filled
         in, `output` can go to `learn`.
         """
-        from cl_jax.learner.analysis import advice, suggestion
+        from cl_jax.learner import advice
 
-        if count < 1:
-            raise UserError(f"count must be at least 1, not {count}.")
-        pipeline = self._folder.pipeline()
-        rows = suggestion.suggest(pipeline, data, count, options)
-        return advice.written(rows, output, data, pipeline.version, advice.SUGGEST_NOTES)
+        return advice.suggest(self._folder, data, count, output, ReadOptions.of(options))
 
     # Deploying
 
     def export(
-        self, folder: str | os.PathLike[str], *, int8: bool = False, version: int | None = None
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        int8: bool = False,
+        version: int | None = None,
+        check: Source | None = None,
+        **options: Any,
     ) -> Exported:
         """Writes a folder that predicts with only onnxruntime, tokenizers and numpy.
 
-        It returns the export's `agreement` with the model, which is checked before it is kept.
+        It returns the export's `agreement` with the model: on the rows of `check`, or else on kept
+        rows, or else on made-up ones.
         """
-        from cl_jax.learner import export
+        from cl_jax import export
 
         number = self._folder.store.find(version).number
-        target = Path(os.path.expanduser(folder))
-        return export.write(self._folder.pipeline(number), number, target, int8=int8)
+        pipeline, reading = self._folder.pipeline(number), ReadOptions.of(options)
+        prediction.warn_of_scores(pipeline.version)
+        rows = [] if check is None else inputs.rows_to_check(check, reading, pipeline.version)
+        return export.write(
+            pipeline, number, Path(os.path.expanduser(folder)), int8=int8, rows=rows
+        )
 
     def serve(
         self,
@@ -434,7 +449,7 @@ class Learner:
           label_studio: whether to be an ML backend of Label Studio too.
           teach: whether its annotations become new versions.
         """
-        from cl_jax.learner import serving
+        from cl_jax import serving
         from cl_jax.runtime.server.access import Access
 
         serving.serve(

@@ -5,23 +5,25 @@ Pickled estimators name `cl_jax.learner.memory.Model`, so it keeps this path.
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from cl_jax import kinds
 from cl_jax._util import process
+from cl_jax.kinds.kind import Choices, Lesson
 from cl_jax.learner.folder import ModelFolder
-from cl_jax.learner.loading import presets
-from cl_jax.learner.loading.encoder import LoadedEncoder
-from cl_jax.learner.loading.pipeline import ModelPipeline
-from cl_jax.learner.teaching import new_model
+from cl_jax.learner.teaching import notices
 from cl_jax.learner.teaching.draft import Draft
+from cl_jax.loading import presets
+from cl_jax.loading.encoder import LoadedEncoder
+from cl_jax.loading.pipeline import ModelPipeline
 from cl_jax.runtime.chunks import chunks, rows_at_once
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.records.record import Record
-from cl_jax.storage import formats
+from cl_jax.storage import formats, upgrade
 from cl_jax.storage.index import FORMAT, Change
 from cl_jax.storage.version import Settings, Version
 
@@ -50,57 +52,32 @@ class Model:
         self._version = version
 
     @classmethod
-    def blank(
-        cls,
-        rows: Sequence[Record],
-        *,
-        encoder: str | None,
-        prefix: str | None,
-        method: str,
-        method_settings: Mapping[str, Any],
-        email: bool,
-        several_labels: bool,
-    ) -> Self:
-        settings = new_model.settings_for(
-            rows,
-            encoder=encoder,
-            prefix=prefix,
-            method=method,
-            method_settings=method_settings,
-            email=email,
-            several_labels=several_labels,
-        )
-        return cls(Version(settings))
+    def blank(cls, rows: Sequence[Record], choices: Choices, encoder: str | None) -> Self:
+        return cls(Version.blank(kinds.new_settings(choices, Lesson(rows), encoder)))
 
     def taught(self, rows: Sequence[Record]) -> "Model":
         encoder = _encoder(self._version.settings)
-        with encoder.teaching() as reader:
-            draft = Draft(self._version, encoder, reader)
-            if not draft.learn(rows) and draft.out_of_scope.rows == self._version.out_of_scope.rows:
+        with encoder.lock:
+            draft = Draft(self._version, encoder)
+            notices.about_rows(rows, draft.table, ())
+            draft.add(draft.statements(Lesson(rows)))
+            draft.settle()
+            if not draft.changed:
                 return self
             arrays = formats.to_arrays(draft.finished())
         return Model(formats.from_arrays({key: np.array(array) for key, array in arrays.items()}))
 
-    def logits(self, records: Sequence[Record]) -> tuple[Sequence[str], np.ndarray]:
-        """Gives the labels, and each row's calibrated logits for them. An empty text has zeros."""
-        pipeline = self._pipeline
-        classes = len(pipeline.labels)
-        parts = chunks(records, rows_at_once(classes))
-        scores = [pipeline.assess(part, abstain=False).scores for part in parts]
-        sharpness = pipeline.decision.calibration.sharpness
-        return pipeline.labels, sharpness * np.concatenate([np.zeros((0, classes)), *scores])
-
     def probabilities(self, records: Sequence[Record]) -> tuple[Sequence[str], np.ndarray]:
-        """Gives the labels, and each one's own probability for each row."""
+        """Gives the labels, and each one's chance for each row. An empty text has zeros."""
         pipeline = self._pipeline
         classes = len(pipeline.labels)
         parts = chunks(records, rows_at_once(classes))
         found = [pipeline.assess(part, abstain=False).probabilities for part in parts]
-        return pipeline.labels, np.concatenate([np.zeros((0, classes)), *found])
+        return pipeline.labels, np.concatenate([np.zeros((0, classes)), *found], dtype=np.float64)
 
     @property
     def threshold(self) -> float:
-        return self._version.decision.threshold
+        return self._version.rule.threshold
 
     def save(self, path: Path) -> None:
         folder = ModelFolder(path, None, None)
@@ -115,17 +92,19 @@ class Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > FORMAT:
             raise UserError(f"This model has format {state['format']}; upgrade cl_jax to open it.")
-        self._version = formats.from_arrays(state["arrays"])
+        self._version = formats.from_arrays(upgrade.upgraded(state["arrays"]))
 
     @functools.cached_property
     def _pipeline(self) -> ModelPipeline:
-        return ModelPipeline(self._version, _encoder(self._version.settings))
+        settings = self._version.settings
+        return kinds.of(settings).pipeline(self._version, _encoder(settings))
 
 
 def _encoder(settings: Settings) -> LoadedEncoder:
     process.require_unforked()
     encoder = next((loaded for loaded in list(_encoders) if loaded.serves(settings)), None)
     if encoder is None:
-        encoder = LoadedEncoder(settings, presets.find(settings.encoder, settings.kind, None))
+        files = presets.find(settings.encoder, settings.pairs, None)
+        encoder = kinds.of(settings).load(settings, files)
     _encoders[:] = [encoder, *(loaded for loaded in _encoders if loaded is not encoder)][:2]
     return encoder

@@ -5,17 +5,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from cl_jax.data import writing
-from cl_jax.data.readers import Record, Source
+from cl_jax.data.readers import Source
 from cl_jax.learner import history, inputs
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.runtime.answers import Answer, AnswerOptions, Scored
 from cl_jax.runtime.chunks import chunks, rows_at_once
 from cl_jax.runtime.errors import plural, warn
+from cl_jax.runtime.legibility import warn_if_hard_to_read
+from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.labels import joined
+from cl_jax.runtime.records.record import Record
 from cl_jax.storage.version import Version
 
 if TYPE_CHECKING:
-    from cl_jax.learner.loading.pipeline import ModelPipeline
+    from cl_jax.loading.pipeline import ModelPipeline
 
 STALE_PROMISE = (
     "The model has changed since its threshold was set for a precision of {:g}%, so that promise "
@@ -30,7 +33,7 @@ def stream(
     options: AnswerOptions,
     number: int | None,
     output: writing.Target | None,
-    reading: inputs.Options,
+    reading: ReadOptions,
 ) -> Iterator[Answer]:
     pipeline = folder.pipeline(number)
     pipeline.require_classes()
@@ -39,9 +42,8 @@ def stream(
     if options.explain and not version.settings.keeps_rows:
         warn(f"The nearest rows need the taught texts. {inputs.NOT_KEPT}.")
     records = inputs.unlabelled(data, reading, version)
-    keep_going = bool(reading.get("keep_going"))
     answered = answers(
-        [pipeline], records, options, live=inputs.is_pipe(data), keep_going=keep_going
+        [pipeline], records, options, live=inputs.is_pipe(data), keep_going=reading.keep_going
     )
     if output is None:
         return (answer for _, (answer,) in answered)
@@ -49,11 +51,11 @@ def stream(
 
 
 def warn_of_scores(version: Version) -> None:
-    promise = version.decision.promise
-    if promise and promise.stale and promise.precision:
-        warn(STALE_PROMISE.format(promise.precision))
+    target = version.rule.target
+    if target and target.stale and target.precision:
+        warn(STALE_PROMISE.format(target.precision))
     is_described = any(entry.described for entry in version.classes.entries)
-    if is_described and not version.decision.held_out_rows and not promise:
+    if is_described and not version.rule.held_out_rows and not target:
         warn(NOT_CALIBRATED)
 
 
@@ -69,7 +71,6 @@ def answers(
     first, *others = pipelines
     most_classes = max(len(pipeline.labels) for pipeline in pipelines)
     has_warned = False
-    has_named_mail = pipelines[-1].email
     faults: collections.Counter[bool] = collections.Counter()
     for chunk in chunks(records, rows_at_once(most_classes), live=live):
         if keep_going:
@@ -80,8 +81,7 @@ def answers(
             reuse = assessed[0] if other.weights is first.weights else None
             assessed.append(other.assess(chunk, options.abstain, reuse))
         hard = assessed[-1].hard_to_read.tolist()
-        has_warned = has_warned or inputs.warn_if_hard_to_read(chunk, hard)
-        has_named_mail = has_named_mail or inputs.warn_if_mail(chunk)
+        has_warned = has_warned or warn_if_hard_to_read(chunk, hard)
         by_pipeline = [
             p.answers(chunk, options, a) for p, a in zip(pipelines, assessed, strict=True)
         ]
@@ -107,14 +107,12 @@ def _written(
     version: Version,
 ) -> Iterator[Answer]:
     """Passes the answers on. After the last, `output` has the user's table with them beside it."""
-    keys = ["labels"] if version.settings.several_labels else []
-    keys += ["top"] if options.top_k else []
+    keys = ["labels"] if version.rule.gives_sets else []
     keys += ["nearest", "evidence"] if options.explain else []
     guesses = min(options.top_k or 0, len(version.classes))
     columns = ["prediction", "score", *keys, *guess_columns(guesses), "reason"]
     layout = writing.Layout(
         choices={"prediction": history.label_choices(version)},
-        hidden=["top"],
         if_filled=["reason"],
     )
     with writing.table(output, columns, data, layout) as add:

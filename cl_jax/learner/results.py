@@ -1,6 +1,6 @@
 """What `Learner`'s methods return. Each is a plain dict, and is what `--json` prints.
 
-Accuracies are in percent, and None where there is no row to count.
+`quality.results` and `export` have the others.
 """
 
 from typing import Any, Literal, NotRequired, TypedDict
@@ -62,153 +62,6 @@ class KeptRow(TypedDict):
     labels: NotRequired[list[str]]
 
 
-class Advice(TypedDict):
-    """A row to look at. Its entities, if it has any, are marked in its `text`.
-
-    From `audit`, `score` is how far the `suggested` class leads the taught `label`. From `suggest`,
-    it is the chance of the `suggested` class, and `label` is None.
-    """
-
-    id: NotRequired[str]
-    text: str
-    label: str | None
-    suggested: str
-    score: float
-    other_guesses: list[str]
-
-
-class Exported(TypedDict):
-    """An export's check on made-up rows: the share with the model's best label, in percent, the
-    largest difference of a score, and the lowest cosine between the two's features."""
-
-    version: int
-    int8: bool
-    bytes: int
-    rows: int
-    agreement: float
-    score_difference: float
-    cosine: float
-
-
-class ClassEvaluation(TypedDict):
-    rows: int
-    correct: int
-    abstained: int
-    accuracy: float | None
-    precision: float | None
-    f1: float | None
-    taught: bool
-    mistaken_for: dict[str, int]
-
-
-class Evaluation(TypedDict):
-    """`not_checked` lists the taught classes that no row had.
-
-    `coverage` is the share of rows that get a label, and `precision` the share of those that are
-    right; each has its exact 95% interval. With a none label or annotated documents it also has
-    `recall` and `f1`. With SemEval's labels it has that task's official score. With several
-    labels a row, `precision`, `recall` and `micro_f1` count labels, and `accuracy` whole rows.
-    """
-
-    accuracy: float | None
-    rows: int
-    correct: int
-    abstained: int
-    coverage: float
-    coverage_interval: list[float]
-    precision: float
-    precision_interval: list[float]
-    accuracy_when_answered: float | None
-    untaught_rows: int
-    accuracy_on_taught: float | None
-    macro_f1: float
-    classes: dict[str, ClassEvaluation]
-    not_checked: list[str]
-    recall: NotRequired[float]
-    f1: NotRequired[float]
-    entity_f1: NotRequired[float]
-    entity_types: NotRequired[dict[str, float]]
-    micro_f1: NotRequired[float]
-    semeval_f1: NotRequired[float]
-
-
-class Change(TypedDict):
-    """Two versions on the same rows. `change` is in points of accuracy."""
-
-    rows: int
-    correct_before: int
-    correct_after: int
-    accuracy_before: float
-    accuracy_after: float
-    change: float
-    broke: int
-    mended: int
-
-
-class Taker(TypedDict):
-    """The answer that some of a class's broken rows get now."""
-
-    label: str | None
-    rows: int
-
-
-class ClassChange(Change):
-    status: str
-    taken_by: list[Taker]
-    f1_before: NotRequired[float]
-    f1_after: NotRequired[float]
-
-
-class Flip(TypedDict):
-    """A row whose answer changed."""
-
-    origin: str
-    text: str
-    label: str
-    before: str | None
-    after: str | None
-    change: Literal["broke", "mended", "still wrong"]
-
-
-class EntityChange(TypedDict):
-    """How well two versions find one type of entity."""
-
-    f1_before: float
-    f1_after: float
-    change: float
-
-
-class Difference(Change):
-    """`before` and `after` are version numbers. The class that lost most comes first.
-
-    `renamed` has the later name of each class that was renamed or merged, which all figures use.
-    With a taught entity finder, `largest_drop` covers the `entity_types` too.
-    """
-
-    before: int
-    after: int
-    largest_drop: float
-    classes: dict[str, ClassChange]
-    not_checked: list[str]
-    flipped: list[Flip]
-    renamed: dict[str, str]
-    coverage_before: float
-    coverage_after: float
-    precision_before: float
-    precision_after: float
-    micro_f1_before: NotRequired[float]
-    micro_f1_after: NotRequired[float]
-    macro_f1_before: NotRequired[float]
-    macro_f1_after: NotRequired[float]
-    recall_before: NotRequired[float]
-    recall_after: NotRequired[float]
-    f1_before: NotRequired[float]
-    f1_after: NotRequired[float]
-    entity_f1_before: NotRequired[float]
-    entity_f1_after: NotRequired[float]
-    entity_types: NotRequired[dict[str, EntityChange]]
-
-
 class VersionInfo(TypedDict):
     """`bytes` is what a version adds on the disk to those listed before it."""
 
@@ -237,14 +90,16 @@ class ClassInfo(TypedDict):
 class Info(TypedDict):
     """`classes` has each class's count of rows, and `joins` each relation's entity types.
 
+    `kind` says what a row is, and `model_kind` is "one label", "several labels" or "documents".
     `promise` is None unless `calibrate` has set the threshold. `class_details` lists only the
     classes that have a description or a former name. `entity_types` counts the entities that the
-    finder learns from.
+    recognizer learns from.
     """
 
     format: int
     version: int
     kind: Literal["text", "relation"]
+    model_kind: str
     encoder: dict[str, Any]
     method: dict[str, Any]
     calibration: dict[str, float]
@@ -253,10 +108,8 @@ class Info(TypedDict):
     text_columns: list[str]
     closed: bool
     email: bool
-    several_labels: bool
     none: NoneInfo
     joins: dict[str, dict[str, list[str]]]
-    one_pass: bool
     entity_types: dict[str, int]
     rows: int
     classes: dict[str, int]

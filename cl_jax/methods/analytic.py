@@ -1,7 +1,6 @@
 """Class means under a shared, shrunk covariance, on a frozen encoder."""
 
 import dataclasses
-from typing import cast
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
@@ -18,8 +17,6 @@ from cl_jax.method import (
     with_rows_added,
 )
 from cl_jax.models.pretrained import Pretrained
-from cl_jax.models.sentences import SentenceModel
-from cl_jax.runtime.tokens.templates import SENTENCE_ALONE, Prompt
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Analytic(Method):
     name_weight: NonNegativeFloat = 1.0
 
     def view(self, model: Model) -> Model:
-        return model.widened()
+        return model.with_features(Features.wide(model.depth, model.pooling))
 
     def setup(self, model: Model, sizes: Sizes) -> Setup:
         settings = {"shrinkage": self.shrinkage, "name_weight": self.name_weight}
@@ -43,20 +40,3 @@ class Analytic(Method):
 
     def end_task(self, encoder: Encoder, state: State, task: Task) -> State:
         return with_rows_added(encoder, state, task.rows, task.names)
-
-
-class AnalyticFromWordsUp(Analytic):
-    """The same with the features that suit several labels a row."""
-
-    def view(self, model: Model) -> Model:
-        return model.with_features(Features.from_words_up(model.depth))
-
-
-class AnalyticInOnePass(Analytic):
-    """The same for a model of documents, which reads a sentence once for all its pairs."""
-
-    def prompt(self) -> Prompt:
-        return Prompt(SENTENCE_ALONE)
-
-    def view(self, model: Model) -> Model:
-        return SentenceModel.of(cast(Pretrained, model))

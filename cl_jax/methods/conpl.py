@@ -40,19 +40,16 @@ class Conpl(Method):
     Attributes:
       epochs: of its three stages, or one number for them all.
       threshold: the alpha of `P^sim` in AGCKD's Eq. 6.
-      as_released: whether to follow its authors' code in every detail, rather than a simpler
-        reading. Results and models that lack this setting have it false.
     """
 
     learning_rate: PositiveFloat = 2e-5
     batch_size: PositiveInt = 4
     epochs: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] | NonNegativeInt = (1, 1, 3)
     threshold: float = 0.1
-    as_released: bool = True
     defaults_by_data: ClassVar[Mapping[str, Mapping[str, object]]] = {"tacred": {"batch_size": 5}}
 
     def encoder_dropout(self) -> float:
-        return 0.1 * self.as_released
+        return 0.1
 
     def prompt(self) -> Prompt:
         return Prompt("{head} [MASK] {tail} . {sentence}", marked=True, plain_names=True)
@@ -73,9 +70,7 @@ class Conpl(Method):
         return (
             stage(
                 "stage 1",
-                rows=lambda state, rng: (
-                    state.memory.rows + (new + new if self.as_released else new)
-                ),
+                rows=lambda state, rng: state.memory.rows + new + new,
                 loss=self.classification_loss,
                 epochs=epochs[0],
                 start=functools.partial(with_class_means, rows=new + task.names),
@@ -93,7 +88,6 @@ class Conpl(Method):
                 rows=lambda state, rng: state.memory.rows,
                 loss=self.distribution_loss,
                 epochs=epochs[2],
-                after_epoch=(lambda _, state: state) if self.as_released else from_stored_rows,
                 finish=from_stored_rows,
             ),
         )
@@ -106,11 +100,11 @@ class Conpl(Method):
     ) -> jax.Array:
         scores = to.scores(features)
         similarity = losses.similarity_loss(scores, labels, self.threshold)
-        if self.as_released:  # A best rival within the threshold is listed twice.
-            hinges = losses.hinges(scores, labels, self.threshold)
-            rival = jax.nn.one_hot(hinges.argmax(axis=1), len(to.valid), dtype=bool) & (hinges > 0)
-            lead = scores - jnp.take_along_axis(scores, labels[:, None], axis=1)
-            similarity = jnp.logaddexp(similarity, jnp.where(rival, lead, -1e9).max(axis=1))
+        # A best rival within the threshold is listed twice, as in its authors' code.
+        hinges = losses.hinges(scores, labels, self.threshold)
+        rival = jax.nn.one_hot(hinges.argmax(axis=1), len(to.valid), dtype=bool) & (hinges > 0)
+        lead = scores - jnp.take_along_axis(scores, labels[:, None], axis=1)
+        similarity = jnp.logaddexp(similarity, jnp.where(rival, lead, -1e9).max(axis=1))
         return losses.cross_entropy(scores, labels) + similarity
 
     def consistency_loss(
@@ -124,7 +118,6 @@ class Conpl(Method):
         self, features: jax.Array, labels: jax.Array, to: Prototypes, old: jax.Array
     ) -> jax.Array:
         """Adds the squared error between an old row's and its prototype's cosines to old ones."""
-        among = old if self.as_released else to.valid
-        own, wanted = (jnp.where(among, to.scores(x), 0) for x in (features, to.vectors[labels]))
-        error = among[labels] * jnp.square(own - wanted).sum(axis=1) / jnp.maximum(among.sum(), 1)
+        own, wanted = (jnp.where(old, to.scores(x), 0) for x in (features, to.vectors[labels]))
+        error = old[labels] * jnp.square(own - wanted).sum(axis=1) / jnp.maximum(old.sum(), 1)
         return self.consistency_loss(features, labels, to, old) + error

@@ -21,7 +21,8 @@ class Blueprint:
       unrolled: whether each layer has params of its own, as `network.unstacked` gives them. That
         is for inference only. It compiles more slowly, and is faster on a few tokens.
       states_layer: if set, from 1, the network gives the feature and each token's output there.
-      attention_layers: if set too, it gives that output and these layers' attention weights.
+      attention_layers: if set too, it gives that output, these layers' attention weights, and the
+        top layer's output.
     """
 
     architecture: Architecture

@@ -183,6 +183,15 @@ def load_architecture(folder: Path, name: str | None = None) -> Architecture:
         raise UserError(f"{shown} has {error}.") from error
 
 
+def tag_names(folder: Path) -> tuple[str, ...]:
+    """Lists the tags of a model that classifies tokens with one linear layer, or else none."""
+    config = read_json(folder / "config.json", dict)
+    kind, names = (config.get("architectures") or [""])[0], config.get("id2label", {})
+    if not kind.endswith("ForTokenClassification") or kind.startswith("ModernBert"):
+        return ()
+    return tuple(str(names.get(str(number), number)) for number in range(len(names)))
+
+
 def open_weights(
     folder: Path, names: Sequence[str], tensor_name: Callable[[str], str] = str
 ) -> Read:

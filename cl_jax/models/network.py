@@ -112,7 +112,7 @@ class Network(nn.Module):
 
         if blueprint.attention_layers:
             attention = [output("attention", layer) for layer in blueprint.attention_layers]
-            return output("states", blueprint.states_layer), jnp.concatenate(attention, axis=1)
+            return output("states", blueprint.states_layer), jnp.concatenate(attention, axis=1), x
         parts = []
         for at, layer, length in blueprint.features.taps:
             part = output(at, layer)

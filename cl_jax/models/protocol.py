@@ -15,17 +15,15 @@ from cl_jax.models.features import Features, Pooling
 
 
 class Lower(NamedTuple):
-    """The embeddings and lowest layers, whose output stays the same as long as they do not train.
+    """The embeddings and lowest layers, which never train, whatever a method's mask says.
 
     Attributes:
       owns: whether a top-level key of the params is theirs.
-      frozen: whether they never train, whatever a method's mask says.
       noisy: whether they have dropout in training.
       states: `(params, batch) -> [packs, tokens, width]`, for `Batch.states`.
     """
 
     owns: Callable[[str], bool]
-    frozen: bool
     noisy: bool
     width: int
     states: Callable[[Params, Batch], jax.Array]
@@ -73,12 +71,6 @@ class Model(Protocol):
 
     def with_features(self, features: Features) -> "Model":
         """The same weights with another feature. A model trained from scratch keeps its own."""
-
-    def widened(self) -> "Model":
-        """`with_features(Features.wide(depth, pooling))`."""
-
-    def halved(self) -> "Model":
-        """The same with `Features.upper_half`, but a mask may still train the lower layers."""
 
     def init(self, seed: int, rows: Rows, arithmetic: Arithmetic) -> Params:
         """The params that a run starts from. `rows` are the first task's."""

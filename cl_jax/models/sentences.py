@@ -5,21 +5,36 @@ import functools
 import math
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
+from cl_jax._util.compiler import Arithmetic
 from cl_jax.core.arrays import Params
 from cl_jax.core.rows import Batch, Rows
 from cl_jax.data import packing
+from cl_jax.models import hub
 from cl_jax.models.features import Features, Tap
-from cl_jax.models.network import Network
 from cl_jax.models.pretrained import Pretrained
-from cl_jax.runtime.one_pass.passes import Part, pair_parts
+from cl_jax.runtime.documents.negation import Negation
+from cl_jax.runtime.documents.passes import Part, pair_parts
+from cl_jax.runtime.documents.reading import Reading
+
+_TAGGER = "tagger"
 
 
+@dataclasses.dataclass(frozen=True)
 class SentenceModel(Pretrained):
-    """A pretrained encoder whose feature is a pair's, made from its sentence's `Insides`."""
+    """A pretrained encoder whose feature is a pair's, made from its sentence's `Insides`.
+
+    Attributes:
+      tags: the names of the tags, such as `B-PER`, if its own tagger is heard.
+    """
+
+    negation: Negation | None = None
+    tags: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, model: Pretrained) -> "SentenceModel":
+    def of(cls, model: Pretrained, reading: Reading) -> "SentenceModel":
         """The top sixth of the layers is not run. Saved models depend on these choices."""
         top = math.ceil(model.depth * 5 / 6)
         blueprint = dataclasses.replace(
@@ -28,21 +43,45 @@ class SentenceModel(Pretrained):
             states_layer=math.ceil(model.depth * 2 / 3),
             attention_layers=range(model.depth // 3 + 1, top + 1),
         )
-        return dataclasses.replace(cls(**vars(model)), blueprint=blueprint)
+        tags = hub.tag_names(model.folder) if reading.hears_tagger else ()
+        fields = vars(dataclasses.replace(model, blueprint=blueprint))
+        return cls(**fields, negation=reading.negation, tags=tags)
 
     @property
     def width(self) -> int:
         return sum(part.size for part in self.parts)
 
+    @property
+    def word_width(self) -> int:
+        return self.blueprint.architecture.width
+
     @functools.cached_property
     def parts(self) -> list[Part]:
-        """Only running a layer tells how many heads an architecture has."""
-        batch = packing.one_per_pack(Rows.from_tokens([], 0, 2), [], 1, 1)
-        (states, attention), _ = jax.eval_shape(
-            lambda: Network(self.blueprint).init_with_output(jax.random.key(0), batch)
-        )
-        return pair_parts(states.shape[-1], attention.shape[1])
+        heads = self._attention_heads()
+        return pair_parts(self.word_width, heads, self.negation)
 
-    def insides(self, params: Params, batch: Batch) -> tuple[jax.Array, jax.Array]:
-        """Gives `[packs, tokens, width]` states and `[packs, heads, tokens, tokens]` attention."""
-        return self._apply(params, batch)
+    def init(self, seed: int, rows: Rows, arithmetic: Arithmetic) -> Params:
+        params = super().init(seed, rows, arithmetic)
+        if not self.tags:
+            return params
+        read = hub.open_weights(self.folder, self.weight_files or hub.weight_files(self.folder))
+        kernel = np.ascontiguousarray(read("classifier.weight").T)
+        return params | {_TAGGER: {"weights": kernel, "bias": read("classifier.bias")}}
+
+    def insides(self, params: Params, batch: Batch) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Gives the fields of `Insides`, each with a first axis of packs."""
+        states, attention, top = self._apply(params, batch)
+        if not self.tags:
+            return states, attention, states[..., :0]
+        tagger = params[_TAGGER]
+        chances = jax.nn.softmax(top @ tagger["weights"] + tagger["bias"][None, None])
+        places = np.array([[tag[:2] == f"{place}-" for place in "BI"] for tag in self.tags])
+        return states, attention, chances @ jnp.asarray(places, jnp.float32)
+
+    def _attention_heads(self) -> int:
+        """Only running a layer tells how many heads an architecture has, unless it says."""
+        if heads := getattr(self.blueprint.architecture, "heads", None):
+            return int(heads * len(self.blueprint.attention_layers))
+        no_rows = Rows.from_tokens([], 0, 2)
+        batch = packing.one_per_pack(no_rows, [], 1, 1)
+        return int(jax.eval_shape(self._apply, self.outline(no_rows), batch)[1].shape[1])

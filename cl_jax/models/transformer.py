@@ -158,12 +158,6 @@ class TransformerClassifier:
     def with_features(self, features: Features) -> "TransformerClassifier":
         return self
 
-    def widened(self) -> "TransformerClassifier":
-        return self
-
-    def halved(self) -> "TransformerClassifier":
-        return self
-
     def init(self, seed: int, rows: Rows, arithmetic: Arithmetic) -> Params:
         key = np.array([0, seed], np.uint32)
         draw = Program("first weights", self._draw, arithmetic=arithmetic)

@@ -1,6 +1,5 @@
 """The data that a config names, loaded and tokenized."""
 
-import contextlib
 import dataclasses
 import functools
 from pathlib import Path
@@ -11,11 +10,13 @@ from cl_jax.configs import READING_KEYS, Settings
 from cl_jax.core.rows import Rows
 from cl_jax.data import prompts, readers
 from cl_jax.data.benchmarks import demo, fewrel, files, newsgroups, tacred
-from cl_jax.data.example import Benchmark, Example
+from cl_jax.data.example import Benchmark, Example, parts_of
+from cl_jax.data.readers import descriptions
 from cl_jax.data.recipe import Recipe
 from cl_jax.models import hub
 from cl_jax.models import recipe as recipes
-from cl_jax.runtime.errors import UserError, warn
+from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.tokens.templates import Template
 
 
@@ -25,6 +26,7 @@ class Corpus:
 
     Attributes:
       template: its tokenizer is always a pretrained one, so no test row shapes it.
+      descriptions: by class id.
     """
 
     benchmark: Benchmark
@@ -32,6 +34,7 @@ class Corpus:
     template: Template
     max_length: int
     recipe: Recipe
+    descriptions: dict[int, str]
 
     @property
     def pairs(self) -> bool:
@@ -49,7 +52,16 @@ class Corpus:
     def names(self) -> Rows:
         """Each class's name, as a row."""
         names = dict(enumerate(self.benchmark.names))
-        return prompts.tokenize_names(names, self.pairs, self.template, self.max_length)
+        return prompts.tokenize_names(
+            names, self.pairs, self.template, self.max_length, self.descriptions
+        )
+
+    @functools.cached_property
+    def classes_of_parts(self) -> np.ndarray:
+        parts = parts_of(self.benchmark.train)
+        classes = np.arange(max(parts.max() + 1, len(self.benchmark.names)))
+        classes[parts] = [example.label for example in self.benchmark.train]
+        return classes
 
     def unlabelled(self, path: str) -> Rows:
         records = readers.unlabelled(path, self.pairs)
@@ -71,33 +83,29 @@ def load_corpus(settings: Settings) -> Corpus:
         benchmark = benchmark.held_out(settings.data.holdout)
     folder = hub.locate(encoder.name, weights=settings.model is None)
     pairs = benchmark.train[0].entities is not None
-    if pairs and (encoder.modules or encoder.prefix):
-        raise UserError("encoder.modules and encoder.prefix are for plain texts.")
-    recipe = Recipe() if pairs or settings.model else _recipe(folder, encoder.modules)
+    if pairs and encoder.prefix:
+        raise UserError("encoder.prefix is for plain texts.")
+    recipe = Recipe() if pairs or settings.model else recipes.read(folder)
     if encoder.prefix is not None:
         recipe = dataclasses.replace(recipe, prefix=encoder.prefix)
     prompt = dataclasses.replace(settings.prompt(), prefix=recipe.prefix)
     template = Template(prompt, hub.load_tokenizer(folder, recipe.lower_case))
-    return Corpus(benchmark, folder, template, encoder.max_length, recipe)
+    described = _descriptions(settings.data.descriptions, benchmark)
+    return Corpus(benchmark, folder, template, encoder.max_length, recipe, described)
 
 
-def _recipe(folder: Path, followed: bool) -> Recipe:
-    if followed:
-        return recipes.read(folder)
-    with contextlib.suppress(UserError):
-        if (own := recipes.read(folder)).pooling == ("mean",) and not (own.files() or own.prefix):
-            return Recipe()
-    warn(
-        "The encoder has a pooling, modules or a prompt of its own, but a text's feature is the "
-        "mean of its tokens. Set encoder.modules=True to follow the encoder."
-    )
-    return Recipe()
+def _descriptions(path: str | None, benchmark: Benchmark) -> dict[int, str]:
+    listed = descriptions.read(path, ReadOptions()) if path else {}
+    ids = {name: label for label, name in enumerate(benchmark.names)}
+    if unknown := sorted(listed.keys() - ids.keys()):
+        raise UserError(f"{path} describes {unknown[0]!r}, which is no class of this data set.")
+    return {ids[name]: text for name, text in listed.items() if text}
 
 
 def _load_benchmark(settings: Settings) -> Benchmark:
     data = settings.data
     if data.name == "files":
-        options = readers.ReadOptions.of({key: getattr(data, key) for key in READING_KEYS})
+        options = ReadOptions.of({key: getattr(data, key) for key in READING_KEYS})
         tasks = files.Tasks(data.classes_per_task, data.task_column, data.tasks)
         return files.load(
             data.train, data.test, options, tasks, data.shots, data.holdout, data.split_seed

@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from cl_jax.core.arrays import Params
 from cl_jax.core.rows import Rows
 from cl_jax.method import Phase, State
 from cl_jax.runs.experiment import Experiment
@@ -38,6 +39,10 @@ class _Rehearsal:
         self.tokens += int(rows.lengths.sum())
         return state
 
+    def gradient(self, state: State, rows: Rows, loss: object) -> Params:
+        self.tokens += _TRAINING_COST * int(rows.lengths.sum())
+        return state.weights  # Any arrays of these shapes will do.
+
     def train(self, state: State, phase: Phase, rows: Rows, *_: object) -> Iterator[Progress]:
         if "weights" in phase.trains:
             self.tokens += _TRAINING_COST * int(rows.lengths.sum())
@@ -60,7 +65,7 @@ def tokens_by_task(experiment: Experiment, order: int) -> list[float]:
     """The work of learning and evaluating each task, as tokens of inference."""
     stream, test = experiment.stream(order), experiment.test
     rehearsal, totals = _Rehearsal(experiment.trainer), [0.0]
-    state = experiment.trainer.blank({}, stream.train.tokens.shape[1])
+    state = experiment.trainer.start(0, stream.task(0).rows)  # A hook may read any of it.
     for index in range(len(stream.tasks)):
         state = loop.learn(cast(Trainer, rehearsal), state, stream.task(index))
         seen, final = np.concatenate(stream.tasks[: index + 1]), index == len(stream.tasks) - 1

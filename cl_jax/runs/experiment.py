@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from cl_jax._util.compiler import Arithmetic
 from cl_jax.configs import Settings
+from cl_jax.data.example import parts_of
 from cl_jax.inference.devices import Devices, Mode
 from cl_jax.method import Model, Rows, Sizes
 from cl_jax.models import pretrained
@@ -31,6 +32,8 @@ class Experiment:
         sizes = limits.per_class, limits.final_per_class
         return TestSet(
             corpus.test,
+            parts_of(corpus.benchmark.test),
+            corpus.classes_of_parts,
             corpus.candidates,
             *sizes,
             self.settings.seed,
@@ -45,15 +48,15 @@ class Experiment:
     def stream(self, order: int) -> Stream:
         corpus = self.corpus
         tasks = self.trainer.method.group(corpus.benchmark.tasks_in_order(order))
-        return Stream(
-            corpus.train, corpus.names, tasks, (self.settings.seed, order), self.unlabelled
-        )
+        parts, seed = parts_of(corpus.benchmark.train), (self.settings.seed, order)
+        return Stream(corpus.train, parts, corpus.names, tasks, seed, self.unlabelled)
 
 
 def build(settings: Settings, mode: Mode = "jit", corpus: Corpus | None = None) -> Experiment:
     """Loads the data, unless a sweep passes the `corpus` that its runs share. No weight is read."""
     corpus = corpus or load_corpus(settings)
-    sizes = Sizes(classes=len(corpus.benchmark.names), rows=len(corpus.train))
+    # A method that stores a row for each class of a task has room for one of each part.
+    sizes = Sizes(classes=len(corpus.classes_of_parts), rows=len(corpus.train))
     devices = Devices(mode, Arithmetic(settings.precision, settings.deterministic))
     trainer = Trainer(_model(settings, corpus), settings.build_method(), sizes, devices)
     return Experiment(settings, corpus, trainer)

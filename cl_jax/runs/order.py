@@ -21,18 +21,21 @@ class Stream:
     """The tasks of one order.
 
     Attributes:
-      tasks: each task's class ids, in the order of learning.
+      parts: for each training row, what `tasks` lists it under: as a rule, its class id.
+      tasks: each task's parts, in the order of learning.
       seed: (seed, order), from which every random choice of the run derives.
     """
 
     train: Rows
+    parts: np.ndarray
     names: Rows
     tasks: Sequence[Sequence[int]]
     seed: tuple[int, ...]
     unlabelled: Rows | None = None
 
     def task(self, index: int) -> Task:
-        rows, names = (r[np.isin(r.labels, self.tasks[index])] for r in (self.train, self.names))
+        rows = self.train[np.isin(self.parts, self.tasks[index])]
+        names = self.names[np.isin(self.names.labels, rows.labels)]
         return Task(index, rows, names, (*self.seed, index), self.unlabelled)
 
 

@@ -9,12 +9,14 @@ from cl_jax import configs, methods
 from cl_jax._util import atomic
 from cl_jax.core import metrics
 from cl_jax.runtime.errors import UserError
+from cl_jax.storage import upgrade
 
 FORMAT = 1
 NAME = "results.json"
 OFFSETS = ("aod", "prototype_aod", "rod")
 # Keys of `identity` that do not change an order's figures.
-INCIDENTAL = ("config.orders", *(f"config.data.{key}" for key in ("dir", "train", "test")))
+PATHS = "dir", "train", "test", "descriptions"
+INCIDENTAL = ("config.orders", *(f"config.data.{key}" for key in PATHS))
 # The file's JSON, and one entry of its `runs`. docs/experiments.md lists the keys.
 Results = dict[str, Any]
 Run = dict[str, Any]
@@ -75,16 +77,17 @@ def read(location: Path) -> Results:
 
 def completed(results: Results) -> Results:
     """Adds what an older file lacks: newer config keys at their defaults, and derived figures."""
-    config = results["config"]
+    config, retired = upgrade.run_config(results["config"])
     # A file never makes cl_jax import the module that it names.
     own = {} if config["method"]["name"] in methods.PACKAGED else {"method": config["method"]}
-    config = config | {"method": configs.stored_method(config["method"])}
     settings = configs.resolve({key: value for key, value in config.items() if key not in own})
+    config = settings.model_dump(mode="json") | own
+    config["method"] |= retired  # So a report names them, and the run is not resumed without them.
     runs = [
         run | {"forgetting": run.get("forgetting") or _forgetting(run["matrices"])}
         for run in results["runs"]
     ]
-    return results | {"config": settings.model_dump(mode="json") | own, "runs": runs}
+    return results | {"config": config, "runs": runs}
 
 
 def find(locations: Sequence[Path]) -> list[Path]:
@@ -130,7 +133,7 @@ def merge(sources: Sequence[Path], output: Path) -> Results:
 
 def deciding(results: Results) -> Results:
     """All that decides a result: the config, and the hashes of the files that it read."""
-    sections = "config", "data", "encoder", "unlabelled"
+    sections = "config", "data", "encoder", "unlabelled", "descriptions"
     return {section: results[section] for section in sections if section in results}
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -127,9 +128,17 @@ def _started(experiment: Experiment, waiting: list[int]) -> Results:
         "data": dict(corpus.benchmark.source),
         "encoder": {"sha256": hashes.result()},
         **_unlabelled(experiment),
+        **_descriptions(corpus),
         "classes": list(corpus.benchmark.names),
         "runs": [],
     }
+
+
+def _descriptions(corpus: Corpus) -> Results:
+    if not corpus.descriptions:
+        return {}
+    digest = hashlib.sha256(json.dumps(sorted(corpus.descriptions.items())).encode()).hexdigest()
+    return {"descriptions": {"classes": len(corpus.descriptions), "sha256": digest}}
 
 
 def _unlabelled(experiment: Experiment) -> Results:

@@ -10,27 +10,27 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from . import cores
+from . import cores, upgrade
 from .answers import Answer, AnswerOptions, Extraction
 from .chunks import chunks, rows_at_once
-from .decision import Decision, SeveralLabels
+from .documents.passes import Insides, Passes, Tokens
+from .documents.reading import Reading
 from .entity_types import TypeRules
 from .errors import UserError
 from .extraction import Extractor, Finding, no_tagger
 from .names import NameFinder
-from .one_pass.finder import TaughtFinder
-from .one_pass.negation import Negation
-from .one_pass.passes import Insides, Passes, Tokens
 from .pipeline import Pipeline
 from .records import documents, parsing
+from .rules import RULES
 from .tokens.templates import Prompt, Template, TokenRow
 from .tokens.tokenizer import OffsetlessTokenizer, SpecialTokens, Tokenizer
 from .tokens.windows import mean_of_windows, windows
 
-# Format 2 adds `email`, `several_labels`, `probes`, `one_pass` and the finder.
-FORMAT = 2
+FORMAT = 3
 SETTINGS = "export.json"
-FINDER = "finder.npz"
+RULE = "rule.npz"
+# It is there only if the method scores in a way of its own.
+HEAD = "head.onnx"
 _TOKENS_A_BATCH = 256
 _MOST_PADDING = 24
 
@@ -67,35 +67,41 @@ class Export(Pipeline):
             raise UserError(f"{folder} is not an export, or is damaged: {error}") from error
 
     def _open(self, folder: Path) -> None:
-        self.settings = settings = json.loads((folder / SETTINGS).read_bytes())
+        settings = json.loads((folder / SETTINGS).read_bytes())
         if settings["format"] > FORMAT:
             raise UserError(f"{folder} has format {settings['format']}; upgrade cl_jax to open it.")
+        self.settings = settings = upgrade.export_settings(settings)
         self.labels = settings["labels"]
-        rule = SeveralLabels if settings.get("several_labels") else Decision
-        self.decision = rule(fitted_threshold=settings["threshold"])
         self.type_rules = TypeRules(settings["joins"], settings["types"])
         self.pairs = settings["kind"] == "relation"
         self.most_tokens = settings["most_tokens"]
         self.width = settings["width"]
-        self.knows_out_of_scope = settings["knows_none"]
-        self.text_columns = settings.get("text_columns", [])
-        self.email = settings.get("email", False)
+        self.text_columns = settings["text_columns"]
+        self.email = settings["email"]
+        head: Any = _session(folder / HEAD, 1) if (folder / HEAD).exists() else None
+        self._head = head
+        if settings["format"] == FORMAT:
+            self.rule = RULES[settings["model_kind"]].restored(
+                settings["rule"], _arrays(folder / RULE)
+            )
+        else:
+            self._head = None
+            finder = _arrays(folder / "finder.npz") if settings.get("finds_entities") else {}
+            self.rule = upgrade.exported_rule(settings, head.run, finder)
 
         backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         kind = Tokenizer if tokenizers.__version__.startswith("0.") else OffsetlessTokenizer
         tokenizer = kind(backend, SpecialTokens(**settings["special_tokens"]))
+        if settings["reading"]:
+            reading = Reading.of(settings["reading"], tokenizer)
+            tokenizer = reading.tokenizer
+            self.passes = Passes(self._read_sentences, reading.negation)
         self.template = Template(Prompt(**settings["prompt"]), tokenizer)
 
         # One row is fastest with all cores on it, and many rows with a batch on each core.
         encoder = folder / "encoder.onnx"
         self._on_all_cores = _session(encoder, self._threads)
         self._on_one_core = _session(encoder, 1) if self._threads > 1 else self._on_all_cores
-        self._head = _session(folder / "head.onnx", 1)
-        if settings.get("one_pass"):
-            self.passes = Passes(self._read_sentences, Negation.of(tokenizer))
-        if settings.get("finds_entities"):
-            with np.load(folder / FINDER) as arrays:
-                self.finder = TaughtFinder.from_arrays(arrays)
 
     def predict(
         self,
@@ -151,14 +157,10 @@ class Export(Pipeline):
         else:
             with ThreadPoolExecutor(self._threads) as pool:
                 list(pool.map(run, batches, [self._on_one_core] * len(batches)))
-        return mean_of_windows(features, lengths, np.array(firsts), self.settings.get("probes", 0))
+        return mean_of_windows(features, lengths, np.array(firsts), self.settings["probes"])
 
-    def score(
-        self, features: np.ndarray, gaps: np.ndarray, fits: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        inputs = {"features": features, "gaps": gaps, "fits": fits}
-        scores, probabilities = self._head.run(["scores", "chances"], inputs)
-        return scores, probabilities
+    def method_scores(self, features: np.ndarray) -> np.ndarray | None:
+        return self._head and self._head.run(["scores"], {"features": features})[0]
 
     def warm_up(self) -> None:
         self.predict(["<e1>a</e1> <e2>b</e2>" if self.pairs else "a"], abstain=False)
@@ -166,8 +168,15 @@ class Export(Pipeline):
     def _read_sentences(self, sentences: Sequence[Tokens]) -> Iterator[tuple[Tokens, Insides]]:
         for tokens in sentences:
             row = TokenRow(list(tokens), 0, len(tokens), ((0, 0), (0, 0)), "good")
-            states, attention = self._on_all_cores.run(["states", "attention"], _inputs([row]))
-            yield tokens, Insides(states[0], attention[0])
+            names = [output.name for output in self._on_all_cores.get_outputs()]
+            found = dict(zip(names, self._on_all_cores.run(names, _inputs([row])), strict=True))
+            tags = found.get("tags", found["states"][..., :0])
+            yield tokens, Insides(found["states"][0], found["attention"][0], tags[0])
+
+
+def _arrays(path: Path) -> dict[str, np.ndarray]:
+    with np.load(path) as arrays:
+        return dict(arrays)
 
 
 def _require_list(rows: Iterable[Any]) -> None:

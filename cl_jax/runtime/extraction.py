@@ -42,7 +42,7 @@ class Finding:
     types: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def mentions(self, pipeline: Pipeline, sentences: Sequence[str]) -> list[list[Mention]]:
-        if pipeline.finder is None or self.taught == "never":
+        if pipeline.rule.recognizer is None or self.taught == "never":
             return self.find(sentences)
         taught = pipeline.find_entities(sentences)
         if self.taught == "alone":
@@ -88,7 +88,7 @@ class Extractor:
             if not self._rules.matching(kind):
                 taught = ", ".join(self._rules.seen) or "none"
                 raise UserError(f"{kind!r} is not a taught type. The model has: {taught}.")
-        if not pipeline.knows_out_of_scope:
+        if not pipeline.rule.knows_out_of_scope:
             warn(
                 "The model has seen no pair without a relation, so many triples will be false. "
                 "Teach it annotated documents, or rows with --none."

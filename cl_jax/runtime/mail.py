@@ -1,37 +1,47 @@
-"""An e-mail as passages, of which the model then picks the one that says what is wanted.
+"""What an e-mail or a post says, apart from its markup, greeting, signature and earlier messages.
 
-Only an e-mail's layout is used, and no phrase of any language. Saved models name the passages that
-they were taught, so how a text is cut is part of their format.
+Only a text's layout is used, and no phrase of any language. A text without such layout stays as it
+is, so every text can be passed through here.
 """
 
-import html.parser
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-_MOST_OWN = 16
-_MOST_QUOTED = 8
+from . import markup
+
 _LONGEST_TEXT = 100_000
 _WRAPPED_LINE = 55
-_MARKUP = re.compile(r"</(p|div|td|span|body|blockquote|li|b|a)>|<br ?/?>", re.IGNORECASE)
-_BLOCK_TAGS = {"p", "div", "tr", "li", "table", "hr", "blockquote", "h1", "h2", "h3", "h4"}
-_HIDDEN_TAGS = {"style", "script", "title"}
+_LONGEST_INTRODUCTION = 200
+_LONGEST_SIGNATURE = 20  # In lines.
+_LONGEST_HEADER_VALUE = 9  # In words. A longer one is prose, as in a contact form's message.
+_INVISIBLE = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+_MARKDOWN = re.compile(r"^(```|#{2,4} )", re.MULTILINE)
 _QUOTE_MARKS = re.compile(r"[ \t]*>[> \t]*")
 _HEADER_LINE = re.compile(r"\*?[^\W\d][\w .-]{0,15}[:\uff1a]\*? ?\S")
 _ADDRESS = re.compile(r"\w@\w")
 _SENDER = re.compile(r"<[^\s<>@]+@[^\s<>]+>")
-_YEAR = re.compile(r"\b20\d\d|\d[/.]\d\d?[/.]\d\d")
+_YEAR = re.compile(r"\b20\d\d|\w[/.-]\d\d?[/.-]\d\d")
 _TIME = re.compile(r"\d[:h]\d\d")
 _RULE = re.compile(r"[-_=* ]{3,}|-{4,}[^-].{0,40}-{4,}")
+# A greeting or a closing: a few words, and a comma.
+_SALUTE = re.compile(r"[^\W\d_][^\W\d_]*\.?( [^\W\d_]+\.?){0,4} ?[,\uff0c]")
+_NAME = re.compile(r"[^\W\d_a-z][\w.'’-]*( \S+){0,4}(?<![?!:,;])")  # noqa: RUF001
 _SENTENCE_ENDS = ".!?\u3002\uff01\uff1f"
-_LONGEST_INTRODUCTION = 200
 
 
-class Passage(NamedTuple):
-    """A paragraph. It is `quoted` if it is of an earlier message."""
+class Letter(NamedTuple):
+    """A text, taken apart.
 
-    text: str
-    quoted: bool
+    Attributes:
+      message: what the sender says, with any quotations that it answers one by one.
+      own, quoted: the sender's passages and those of earlier messages. Both are empty if the text
+        is no e-mail.
+    """
+
+    message: str
+    own: Sequence[str] = ()
+    quoted: Sequence[str] = ()
 
 
 class _Line(NamedTuple):
@@ -39,48 +49,50 @@ class _Line(NamedTuple):
     quoted: bool
 
 
-def passages(text: str) -> list[Passage]:
-    """Gives at least one passage, and the sender's own before the quoted ones."""
-    text = text[:_LONGEST_TEXT]
-    plain = _without_markup(text) if _MARKUP.search(text) else text
-    found = [passage for passage in _paragraphs(_lines(plain)) if _has_letter(passage.text)]
-    own = [passage for passage in found if not passage.quoted]
-    quoted = [passage for passage in found if passage.quoted]
-    return own[:_MOST_OWN] + quoted[:_MOST_QUOTED] or [Passage(plain.strip() or text, False)]
-
-
-def looks_like_mail(text: str) -> bool:
-    """Says whether a text has markup, a quoted message, a signature's mark or a letter's form."""
-    if "\n" not in text and "<" not in text:
-        return False
-    lines = [line.strip() for line in text[:_LONGEST_TEXT].splitlines() if line.strip()]
-    has_salutation = len(lines) > 2 and any(
-        line.endswith(",") and len(line.split()) <= 3 for line in lines
+def read(text: str, is_mail: bool = False) -> Letter:
+    """A text in Markdown is no mail, unless it is known to be: its quotes and tags are content."""
+    if ("\n" not in text and "<" not in text) or (not is_mail and _MARKDOWN.search(text)):
+        return Letter(text)
+    plain = markup.plain_text(text) if markup.has_markup(text) else text
+    raw_lines = _INVISIBLE.sub("", plain[:_LONGEST_TEXT]).splitlines()
+    lines = _without_salutes(list(_lines(raw_lines)))
+    passages = [passage for passage in _paragraphs(lines) if any(map(str.isalpha, passage.text))]
+    is_as_it_was = [line.text for line in lines] == [line.strip() for line in raw_lines]
+    if not passages or (is_as_it_was and plain is text and not is_mail):
+        return Letter(plain.strip() or text)
+    own = [place for place, passage in enumerate(passages) if not passage.quoted]
+    said = passages[: own[-1] + 1] if own else passages
+    return Letter(
+        "\n".join(passage.text for passage in said),
+        [passage.text for passage in passages if not passage.quoted],
+        [passage.text for passage in passages if passage.quoted],
     )
-    if has_salutation or "--" in lines or _MARKUP.search(text):
-        return True
-    return any(line.quoted for line in _lines(text[:_LONGEST_TEXT]))
 
 
-def _lines(text: str) -> Iterator[_Line]:
-    """Leaves out rules, addresses and dates in headers, and marked signatures."""
-    raw_lines = text.splitlines()
+def _lines(raw_lines: Sequence[str]) -> Iterator[_Line]:
+    """Tells quoted lines, and empties rules and the addresses and dates of headers."""
     marks = [_QUOTE_MARKS.match(line) for line in raw_lines]
     texts = [line[m.end() if m else 0 :].strip() for line, m in zip(raw_lines, marks, strict=True)]
-    headers = _header_lines(texts)
+    headers, introductions = _header_lines(texts), _introductions(texts)
+    next_is_marked = _next_is_marked(texts, marks)
     rest_is_quoted = False
-    in_signature = False
     for number, line in enumerate(texts):
-        if number in headers or _introduces_quotation(line):
-            following = (marks[n] for n in range(number + 1, len(texts)) if texts[n])
-            rest_is_quoted |= not marks[number] and not next(following, True)
-            in_signature = False
-            if _ADDRESS.search(line) or _has_moment(line):  # A subject line stays, as quoted.
+        if number in headers or number in introductions:
+            rest_is_quoted |= not (marks[number] or next_is_marked[number])
+            is_bare = len(line.split()) <= _LONGEST_HEADER_VALUE
+            if number in introductions or (
+                is_bare and (_ADDRESS.search(line) or _has_moment(line))
+            ):
                 line = ""
-        elif line == "--":
-            in_signature = True
-        is_left_out = (in_signature and not marks[number]) or _RULE.fullmatch(line)
-        yield _Line("" if is_left_out else line, rest_is_quoted or bool(marks[number]))
+        yield _Line("" if _RULE.fullmatch(line) else line, rest_is_quoted or bool(marks[number]))
+
+
+def _next_is_marked(texts: Sequence[str], marks: Sequence[object]) -> list[bool]:
+    """Says for each line whether the next that has text starts with `>`, or there is none."""
+    found = [True]
+    for text, mark in zip(texts[:0:-1], marks[:0:-1], strict=True):
+        found.append(bool(mark) if text else found[-1])
+    return found[::-1]
 
 
 def _header_lines(lines: Sequence[str]) -> set[int]:
@@ -99,22 +111,52 @@ def _header_lines(lines: Sequence[str]) -> set[int]:
     return found
 
 
+def _introductions(lines: Sequence[str]) -> set[int]:
+    """Finds lines like `On 3 May 2024 at 10:02, Ann <ann@example.org> wrote:`, wrapped or not."""
+
+    def names_a_message(line: str) -> bool:
+        return len(line) <= _LONGEST_INTRODUCTION and bool(
+            _SENDER.search(line) or _has_moment(line)
+        )
+
+    found = set()
+    for number, line in enumerate(lines):
+        if not line.endswith((":", "\uff1a")):
+            continue
+        before = lines[number - 1] if number else ""
+        is_wrapped = len(before) >= _WRAPPED_LINE and before[-1] not in _SENTENCE_ENDS
+        if is_wrapped and len(line.split()) <= 4 and names_a_message(f"{before} {line}"):
+            found |= {number - 1, number}
+        elif names_a_message(line):
+            found.add(number)
+    return found
+
+
 def _has_moment(line: str) -> bool:
     return bool(_YEAR.search(line) and _TIME.search(line))
 
 
-def _introduces_quotation(line: str) -> bool:
-    """Recognises a line like `On 3 May 2024 at 10:02, Ann <ann@example.org> wrote:`."""
-    if not line.endswith((":", "\uff1a")) or len(line) > _LONGEST_INTRODUCTION:
-        return False
-    return bool(_SENDER.search(line)) or _has_moment(line)
+def _without_salutes(lines: list[_Line]) -> list[_Line]:
+    """Empties the sender's greeting, and all from a closing or a line of `--` to their end."""
+    own = [number for number, line in enumerate(lines) if line.text and not line.quoted]
+    texts = [lines[number].text for number in own]
+    first = int(len(texts) > 1 and bool(_SALUTE.fullmatch(texts[0])))
+
+    def starts_signature(place: int) -> bool:
+        is_signed = place + 1 == len(texts) or _NAME.fullmatch(texts[place + 1])
+        return texts[place] == "--" or bool(_SALUTE.fullmatch(texts[place]) and is_signed)
+
+    late = range(max(first + 1, len(texts) - _LONGEST_SIGNATURE), len(texts))
+    end = next(filter(starts_signature, late), len(texts))
+    left_out = {*own[:first], *own[end:]}
+    return [line._replace(text="") if n in left_out else line for n, line in enumerate(lines)]
 
 
-def _paragraphs(lines: Iterator[_Line]) -> Iterator[Passage]:
+def _paragraphs(lines: Sequence[_Line]) -> Iterator[_Line]:
     group: list[_Line] = []
     for line in (*lines, _Line("", False)):
         if group and (not line.text or line.quoted != group[0].quoted or _ends(group[-1].text)):
-            yield Passage(" ".join(member.text for member in group), group[0].quoted)
+            yield _Line(" ".join(member.text for member in group), group[0].quoted)
             group = []
         if line.text:
             group.append(line)
@@ -123,43 +165,3 @@ def _paragraphs(lines: Iterator[_Line]) -> Iterator[Passage]:
 def _ends(line: str) -> bool:
     """Says whether a line ends a passage, rather than being wrapped or part of a name block."""
     return line[-1] in _SENTENCE_ENDS or (line[-1] in ",:" and len(line) < _WRAPPED_LINE)
-
-
-def _has_letter(text: str) -> bool:
-    return any(map(str.isalpha, text))
-
-
-def _without_markup(text: str) -> str:
-    reader = _TextOfHtml()
-    reader.feed(text)
-    reader.close()
-    return "".join(reader.parts)
-
-
-class _TextOfHtml(html.parser.HTMLParser):
-    """Writes a page as a plain e-mail would be, with `>` before what is in a `blockquote`."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.parts: list[str] = []
-        self._quote_depth = 0
-        self._is_hidden = False
-
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        self._is_hidden |= tag in _HIDDEN_TAGS
-        self._quote_depth += tag == "blockquote"
-        if "@" in tag:  # It is an address in angle brackets.
-            self.parts.append(f"<{tag}>")
-        self._break_lines(1 if tag == "br" else 2 * (tag in _BLOCK_TAGS))
-
-    def handle_endtag(self, tag: str) -> None:
-        self._is_hidden &= tag not in _HIDDEN_TAGS
-        self._quote_depth = max(self._quote_depth - (tag == "blockquote"), 0)
-        self._break_lines(2 * (tag in _BLOCK_TAGS))
-
-    def handle_data(self, data: str) -> None:
-        if not self._is_hidden:
-            self.parts.append(re.sub(r"\s+", " ", data))
-
-    def _break_lines(self, count: int) -> None:
-        self.parts.append(("\n> " if self._quote_depth else "\n") * count)

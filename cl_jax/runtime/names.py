@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from .documents.words import WORD
 from .errors import UserError, quote, warn
-from .one_pass.words import WORD
 from .records.documents import Mention
 
 

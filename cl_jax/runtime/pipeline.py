@@ -8,25 +8,22 @@ from typing import Self
 
 import numpy as np
 
-from . import explanation, mail
+from . import explanation, mail, passages
 from .answers import Answer, AnswerOptions, Evidence, Neighbour, Passage
-from .decision import Decision, SeveralLabels
+from .documents.passes import Passes
+from .documents.words import WordReader
 from .entity_types import TypeRules
 from .errors import UserError
 from .limits import DIGITS
-from .one_pass.finder import TaughtFinder
-from .one_pass.passes import Passes
-from .one_pass.words import WordReader
 from .records.documents import Mention
 from .records.parsing import wrong_kind
 from .records.record import Record
+from .rules.rule import Inputs, Rule
 from .tokens.templates import Template, TokenRow, TooLong
 
 EMPTY = "the text is empty"
 UNREADABLE = "the encoder can read none of the text"
 MISFIT = "no relation joins entities of these types"
-# An earlier message decides only if its best score, times this, beats all of the sender's own.
-_QUOTED_WEIGHT = 0.45
 _BYTES_REMEMBERED = 2**27
 
 
@@ -35,12 +32,14 @@ class Assessment:
     """What the model makes of some rows. A row that was not encoded has zeros.
 
     Attributes:
+      texts: what was read of each row: of an e-mail, the part that decided.
       reasons: why a row is to have no label, or None.
       hard_to_read: `[n]`, whether the tokenizer could not read a row well.
       features: `[n, width]`.
       scores, probabilities: `[n, classes]`.
     """
 
+    texts: list[str]
     reasons: list[str | None]
     hard_to_read: np.ndarray
     features: np.ndarray
@@ -51,11 +50,12 @@ class Assessment:
         if isinstance(rows, slice):
             rows = list(range(len(self.reasons))[rows])
         arrays = self.hard_to_read, self.features, self.scores, self.probabilities
-        return Assessment([self.reasons[row] for row in rows], *(array[rows] for array in arrays))
+        texts, reasons = [self.texts[row] for row in rows], [self.reasons[row] for row in rows]
+        return Assessment(texts, reasons, *(array[rows] for array in arrays))
 
 
 class Pipeline(abc.ABC):
-    """One version of a model. A subclass supplies the two networks, in JAX or in ONNX.
+    """One version of a model. A subclass supplies the encoder, in JAX or in ONNX.
 
     Nothing changes it, so many threads can use it at once.
 
@@ -64,43 +64,43 @@ class Pipeline(abc.ABC):
       pairs: whether it reads entity pairs.
       most_tokens: of one row, in all its windows.
       width: of a feature.
-      knows_out_of_scope: whether it was taught rows of no class.
       text_columns: those that were joined into each taught text, if there were several.
-      email: whether a text is an e-mail, of which the best passage decides.
+      email: whether every text is an e-mail, whatever it looks like.
       passes: what reads the sentences of a model of documents, which needs no `encode`.
-      finder: the one that its documents taught.
     """
 
     labels: Sequence[str]
-    decision: Decision
+    rule: Rule
     type_rules: TypeRules
     pairs: bool
     template: Template
     most_tokens: int
     width: int
-    knows_out_of_scope: bool
     text_columns: Sequence[str]
     email: bool
     passes: Passes | None = None
-    finder: TaughtFinder | None = None
-
-    @property
-    def several_labels(self) -> bool:
-        return isinstance(self.decision, SeveralLabels)
 
     @property
     def threshold(self) -> float:
-        return self.decision.threshold
+        return self.rule.threshold
 
     @abc.abstractmethod
     def encode(self, rows: Sequence[TokenRow]) -> np.ndarray:
         """Gives `[n, width]` features, from a pass over each row."""
 
-    @abc.abstractmethod
+    def method_scores(self, features: np.ndarray) -> np.ndarray | None:
+        """Gives `[n, classes]`, if the model's method scores in a way of its own."""
+        return None
+
     def score(
-        self, features: np.ndarray, gaps: np.ndarray, fits: np.ndarray
+        self, records: Sequence[Record], features: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Runs the head and `Decision.probabilities`, which describes the arguments."""
+        """Runs `Rule.probabilities`."""
+        texts = [record.text for record in records]
+        gaps = np.array([record.gap() for record in records], np.float32)
+        fits = self.type_rules.fits(self.labels, (record.types for record in records))
+        inputs = Inputs(texts, features, gaps, fits, self.method_scores(features))
+        return self.rule.probabilities(inputs)
 
     @abc.abstractmethod
     def warm_up(self) -> None:
@@ -113,17 +113,14 @@ class Pipeline(abc.ABC):
         return pipeline
 
     def find_entities(self, sentences: Sequence[str]) -> list[list[Mention]]:
-        """Runs the taught `finder`."""
-        assert self.finder and self.passes
+        """Runs the rule's `recognizer`."""
+        assert self.rule.recognizer and self.passes
         reader = WordReader(self.passes, self.template.tokenizer, self.most_tokens)
-        return self.finder.find(reader, sentences)
+        return self.rule.recognizer.find(reader, sentences)
 
     def features_of(self, rows: Sequence[TokenRow]) -> np.ndarray:
         """Gives `[n, width]` for one row or more."""
-        if self.passes is None:
-            return self.encode(rows)
-        sentences = [tuple(row.tokens) for row in rows]
-        return self.passes.pair_features(sentences, [row.entities for row in rows])
+        return self.passes.of_rows(rows) if self.passes else self.encode(rows)
 
     def require_classes(self) -> None:
         if not self.labels:
@@ -142,9 +139,14 @@ class Pipeline(abc.ABC):
           abstain: if false, a row that has a reason to get no label is encoded all the same.
           reuse: these rows as a version with the same encoder assessed them, to save work.
         """
-        if self.email:
-            return self._assess_mail(records, abstain)[1]
-        return self.assess_whole(records, abstain, reuse)
+        letters = [
+            mail.Letter(record.text) if record.entities else mail.read(record.text, self.email)
+            for record in records
+        ]
+        if self.rule.by_passage and any(letter.own or letter.quoted for letter in letters):
+            return self._assess_passages(records, letters, abstain)
+        messages = list(map(_with_text, records, (letter.message for letter in letters)))
+        return self.assess_whole(messages, abstain, reuse)
 
     def assess_whole(
         self, records: Sequence[Record], abstain: bool, reuse: Assessment | None = None
@@ -159,34 +161,31 @@ class Pipeline(abc.ABC):
             misfit = None if fits[place].any() else MISFIT
             reasons[place] = UNREADABLE if row.legibility == "none" else misfit
 
+        texts = [record.text for record in records]
         features = np.zeros((len(records), self.width), np.float32)
-        scores, probabilities = np.zeros((2, *fits.shape), np.float32)
+        scores, probabilities = np.zeros((2, *fits.shape))
         wanted = [place for place in tokens if not (abstain and reasons[place])]
         if wanted and self.labels:
-            if reuse is not None and reuse.reasons == reasons:
+            if reuse is not None and (reuse.texts, reuse.reasons) == (texts, reasons):
                 features[wanted] = reuse.features[wanted]
             else:
                 features[wanted] = self.features_of([tokens[place] for place in wanted])
-            gaps = np.array([records[place].gap() for place in wanted], np.float32)
-            scores[wanted], probabilities[wanted] = self.score(features[wanted], gaps, fits[wanted])
-        return Assessment(reasons, hard_to_read, features, scores, probabilities)
+            scored = self.score([records[place] for place in wanted], features[wanted])
+            scores[wanted], probabilities[wanted] = scored
+        return Assessment(texts, reasons, hard_to_read, features, scores, probabilities)
 
     def answers(
         self, records: Sequence[Record], options: AnswerOptions, assessed: Assessment | None = None
     ) -> list[Answer]:
         if not self.labels:
-            return [_without_label(MISFIT, options) for _ in records]
+            return [self._without_label(MISFIT, options) for _ in records]
         assessed = assessed or self.assess(records, options.abstain)
-        decided = self.decision.answers(
-            self.labels, assessed.scores, assessed.probabilities, options
-        )
+        decided = self.rule.answers(self.labels, assessed.scores, assessed.probabilities, options)
         answers = []
         for place, (record, answer) in enumerate(zip(records, decided, strict=True)):
             reason = assessed.reasons[place]
             if reason and (options.abstain or not record.text):
-                answer = _without_label(reason, options)
-                if self.several_labels:
-                    answer["labels"] = []
+                answer = self._without_label(reason, options)
             elif options.explain:
                 answer["nearest"] = self.nearest(assessed.features[place])
                 answer["evidence"] = self._evidence(record, assessed[[place]])
@@ -216,59 +215,57 @@ class Pipeline(abc.ABC):
         rows = self.template.rows(list(present.values()), self.most_tokens)
         return dict(zip(present, rows, strict=True))
 
-    def _assess_mail(
-        self, records: Sequence[Record], abstain: bool
-    ) -> tuple[list[Record], Assessment]:
-        """Gives each e-mail's best passage, and its assessment. Each label may have its own."""
-        cut = [mail.passages(record.text) for record in records]
-        parts = [
-            dataclasses.replace(record, text=passage.text)
-            for record, passages in zip(records, cut, strict=True)
-            for passage in passages
-        ]
-        distinct = list({part.text or part.origin: part for part in parts}.values())
-        place_of = {part.text or part.origin: place for place, part in enumerate(distinct)}
-        of_distinct = self.assess_whole(distinct, abstain)
-        assessed = of_distinct[[place_of[part.text or part.origin] for part in parts]]
-
-        is_quoted = np.array([passage.quoted for passages in cut for passage in passages], bool)
-        merits = assessed.scores.max(axis=1, initial=0) * np.where(is_quoted, _QUOTED_WEIGHT, 1)
-        merits -= [reason is not None for reason in assessed.reasons]
-        ends = np.cumsum([len(passages) for passages in cut], dtype=int)
-        groups = [np.arange(end - len(found), end) for end, found in zip(ends, cut, strict=True)]
-        best = [int(group[merits[group].argmax()]) for group in groups]
-        if self.several_labels:
-            for place, group in zip(best, groups, strict=True):
-                alike = group[is_quoted[group] == is_quoted[place]]
-                assessed.scores[place] = assessed.scores[alike].max(axis=0)
-                assessed.probabilities[place] = assessed.probabilities[alike].max(axis=0)
-        return [parts[place] for place in best], assessed[best]
+    def _assess_passages(
+        self, records: Sequence[Record], letters: Sequence[mail.Letter], abstain: bool
+    ) -> Assessment:
+        """Scores each passage of an e-mail alone, and lets the one that says the most decide."""
+        candidates = list(map(passages.candidates, letters))
+        distinct = {
+            (candidate.text, record.fault): _with_text(record, candidate.text)
+            for record, found in zip(records, candidates, strict=True)
+            for candidate in found
+        }
+        assessed = self.assess_whole(list(distinct.values()), abstain)
+        place_of = {key: place for place, key in enumerate(distinct)}
+        strengths = self.rule.strengths(assessed.features, assessed.scores, assessed.probabilities)
+        strengths -= [reason is not None for reason in assessed.reasons]
+        groups = []
+        for record, found in zip(records, candidates, strict=True):
+            places = np.array([place_of[candidate.text, record.fault] for candidate in found])
+            groups.append(places[passages.deciding(found, strengths[places])])
+        result = assessed[[int(group[0]) for group in groups]]
+        for row, group in enumerate(groups):
+            result.scores[row] = self.rule.of_passages(assessed.scores[group])
+            result.probabilities[row] = self.rule.of_passages(assessed.probabilities[group])
+        return result
 
     def _evidence(self, record: Record, assessed: Assessment) -> Evidence:
         best = int(assessed.scores[0].argmax())
         label = self.labels[best]
+        (text,) = assessed.texts
 
         def fall_without(variants: Sequence[Record]) -> np.ndarray:
-            return assessed.scores[0, best] - self.assess(variants, abstain=False).scores[:, best]
+            return assessed.scores[0, best] - self.assess_whole(variants, False).scores[:, best]
 
-        if self.email:
-            ((paragraph,), _) = self._assess_mail([record], abstain=False)
-            weight = round(float(assessed.scores[0, best]), DIGITS)
-            passages = [Passage(text=paragraph.text, weight=weight)]
+        if self.rule.by_passage and text != record.text:
+            deciding = [Passage(text=text, weight=round(float(assessed.scores[0, best]), DIGITS))]
         else:
-            passages = explanation.deciding_passages(record, fall_without)
+            deciding = explanation.deciding_passages(_with_text(record, text), fall_without)
         rows = self.nearest(assessed.features[0], label)
-        return Evidence(label=label, rows=rows, passages=passages)
+        return Evidence(label=label, rows=rows, passages=deciding)
+
+    def _without_label(self, reason: str, options: AnswerOptions) -> Answer:
+        answer = self.rule.no_answer(reason)
+        if options.top_k:
+            answer["top"] = []
+        if options.explain:
+            answer["nearest"] = []
+        return answer
 
 
 class _WrongKind(UserError):
     """A plain text was given to a model of entity pairs, or the other way round."""
 
 
-def _without_label(reason: str, options: AnswerOptions) -> Answer:
-    answer = Answer(label=None, score=0.0, reason=reason)
-    if options.top_k:
-        answer["top"] = []
-    if options.explain:
-        answer["nearest"] = []
-    return answer
+def _with_text(record: Record, text: str) -> Record:
+    return record if text is record.text else dataclasses.replace(record, text=text)

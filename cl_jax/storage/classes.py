@@ -6,8 +6,6 @@ import functools
 import itertools
 from collections.abc import Collection, Iterable, Mapping
 
-import numpy as np
-
 
 @dataclasses.dataclass(frozen=True)
 class ClassEntry:
@@ -17,6 +15,7 @@ class ClassEntry:
       id: its place in the head's arrays.
       former_names: its earlier names, and those of classes that were merged into it.
       described: whether `describe` listed it. It then stays a class without any row.
+      centre: where unlabelled texts have placed it. While it has no row, that stands for its name.
     """
 
     id: int
@@ -24,6 +23,7 @@ class ClassEntry:
     former_names: tuple[str, ...] = ()
     description: str | None = None
     described: bool = False
+    centre: tuple[float, ...] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,12 +66,6 @@ class ClassTable:
     def ids(self) -> dict[str, int]:
         return {name: entry.id for name, entry in self.by_name.items()}
 
-    def columns(self) -> np.ndarray:
-        """Gives, by id, each class's place in order of name."""
-        columns = np.zeros(self.ids_issued, int)
-        columns[list(self.ids().values())] = range(len(self))
-        return columns
-
     def hint(self, name: str) -> str:
         """Suggests, for a message, what a name that is no class may have meant."""
         if name in self.renamed:
@@ -79,8 +73,9 @@ class ClassTable:
         close = difflib.get_close_matches(name, self.by_name, n=1)
         return f"Did you mean {close[0]!r}?" if close else "`cl-jax info` lists the classes."
 
-    def with_new(self, names: Iterable[str], *, reuse_ids: bool) -> "ClassTable":
-        free = [n for n in range(self.ids_issued) if reuse_ids and n not in self.by_id]
+    def with_new(self, names: Iterable[str], reserved: Collection[int]) -> "ClassTable":
+        """They take the lowest ids that are neither in use nor `reserved`."""
+        free = [n for n in range(self.ids_issued) if not (n in reserved or n in self.by_id)]
         ids = itertools.chain(free, itertools.count(self.ids_issued))
         new = [ClassEntry(next(ids), name) for name in names]
         issued = max([self.ids_issued, *(entry.id + 1 for entry in new)])

@@ -158,6 +158,13 @@ class Training:
         )
         return own, losses, jax.lax.cond(stack.last, _finite, lambda _: jnp.array(True), own[0])
 
+    def gradient(self, _: None, shared: tuple[Params, Fixed, Stack], batches: PyTree) -> Params:
+        """Runs one step under `steps.keep_gradient`, and returns that optimizer's state."""
+        trained, fixed, stack = shared
+        parts = {"weights": trained}
+        _, kept = self.run((parts, parts), (fixed, stack), batches)[0]
+        return kept["weights"]
+
     def _loss(
         self, trained: dict[str, PyTree], fixed: Fixed, step: Step, batch: Batch
     ) -> tuple[jax.Array, jax.Array]:
@@ -180,6 +187,7 @@ class Training:
             dataclasses.replace(fixed.known, vectors=parts["prototypes"]),
             parts["auxiliary"],
             fixed.extra,
+            trained.get("weights"),
         )
         if isinstance(self.loss, Objective):
             value = self.loss.function(inputs)

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from cl_jax.core.arrays import Params
 from cl_jax.core.rows import Rows
 from cl_jax.inference.engine import Engine
 from cl_jax.inference.scoring import Scoring, scorer_of
-from cl_jax.method import Method, Sizes, State
+from cl_jax.method import Loss, Method, Objective, Sizes, State
 from cl_jax.training import weights
 
 _SCORED_AT_ONCE = 256
@@ -23,9 +23,17 @@ class CachedEncoder:
 
     Attributes:
       frozen: the params that do not train, on the devices.
+      gradient: the trainer's own.
     """
 
-    def __init__(self, engine: Engine, method: Method, sizes: Sizes) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        method: Method,
+        sizes: Sizes,
+        gradient: Callable[[State, Rows, Loss | Objective], Params],
+    ) -> None:
+        self.gradient = gradient
         self.engine, self.sizes, self.frozen = engine, sizes, Params()
         self._devices = engine.devices
         self._scoring = Scoring(method.scores, self._devices, _SCORED_AT_ONCE)

@@ -1,5 +1,7 @@
 """Making a method's first state, and moving a state to the devices."""
 
+import inspect
+
 import jax
 import numpy as np
 
@@ -15,7 +17,8 @@ def blank(setup: Setup, sizes: Sizes, width: int, trained: Params, max_length: i
     prototypes = Prototypes.empty(sizes.classes, width, setup.metric)
     memory = Memory.empty(setup.memory, max_length)
     auxiliary = jax.tree.map(np.array, setup.auxiliary)  # A copy, since training consumes it.
-    return State(trained, prototypes, {}, memory, setup.extra, auxiliary)
+    extra = setup.extra(trained) if inspect.isroutine(setup.extra) else setup.extra
+    return State(trained, prototypes, {}, memory, extra, auxiliary)
 
 
 def place(state: State, devices: Devices) -> State:

@@ -5,6 +5,7 @@ right-hand side of its entry. A new field needs an entry here and in `_LATER`.
 """
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping
 
 import jax
@@ -46,8 +47,8 @@ KEYS: dict[type, dict[str, str]] = {
         "names": "names",
     },
 }
-# Keys that format 1 lacks. Where they are missing, they keep a blank state's values.
-_LATER = {"auxiliary"}
+# Keys that came later than their container. Where they are missing, they stay blank.
+_LATER = re.compile(r"(^|\.)auxiliary(\.|$)|optimizers\..*\.(strengths|counts)\.")
 
 
 class Mismatch(Exception):
@@ -72,7 +73,7 @@ def fill(blank: PyTree, arrays: Mapping[str, np.ndarray], prefix: str = "") -> P
 
     def restored(key: str, like: PyTree) -> np.ndarray:
         if key not in arrays:
-            if np.size(like) and _LATER.isdisjoint(key.split(".")):
+            if np.size(like) and not _LATER.search(key):
                 raise Mismatch(f"it has no {key}")
             return like
         stored = arrays[key]

@@ -7,13 +7,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import jax
 import numpy as np
 
+from cl_jax import steps
 from cl_jax._util import heap
 from cl_jax._util.compiler import Program
 from cl_jax.core.arrays import Params, PyTree
 from cl_jax.core.rows import Rows
 from cl_jax.inference.devices import Devices, ahead
 from cl_jax.inference.engine import Engine
-from cl_jax.method import Method, Phase, Sizes, State, Task
+from cl_jax.method import Loss, Method, Objective, Phase, Sizes, State, Task
 from cl_jax.models.protocol import Model
 from cl_jax.training import states, weights
 from cl_jax.training.epoch import Epoch, Fixed, Training
@@ -55,7 +56,9 @@ class Trainer:
         engine: Engine | None = None,
     ) -> None:
         self.model, self.method, self.devices = method.view(model), method, devices
-        self.encoder = CachedEncoder(engine or Engine(self.model, devices), method, sizes)
+        self.encoder = CachedEncoder(
+            engine or Engine(self.model, devices), method, sizes, self.gradient
+        )
         self._reuse_lower = engine is None
         self._loading: Future[Params] | None = None
         self._pretrained: Params | None = None
@@ -181,10 +184,26 @@ class Trainer:
             losses = [loss for taken, values, _ in read for loss in values[:taken].tolist()]
             yield Progress(_joined(state, *own), losses, all(finite for *_, finite in read))
 
+    def gradient(self, state: State, rows: Rows, loss: Loss | Objective) -> Params:
+        """Implements `Encoder.gradient`, as a step whose optimizer only keeps what it is given."""
+        if not (len(rows) and state.weights):
+            raise ValueError("A gradient needs at least one row, and weights that train.")
+        phase = Phase("gradient", lambda *_: rows, loss, epochs=1, batch_size=len(rows))
+        state = self.place(state)
+        _, fixed = self._divided(state, phase, self.encoder.frozen, None)
+        if (key := (loss, "gradient")) not in self._programs:
+            training = Training(self.model, self.devices, loss, {"weights": steps.keep_gradient()})
+            self._programs[key] = self.devices.batch_program("gradient", training.gradient)
+        ((stack, batches),) = Epoch(phase, 0, rows, None, None).stacks(
+            self.model, self.devices.count, np.random.default_rng(0)
+        )
+        shared = state.weights, fixed, self.devices.replicate(stack)
+        return self._programs[key](None, shared, self.devices.split(batches))
+
     def _partition(self, params: Params) -> tuple[Params, Params]:
         lower = self.model.lower
         trained, frozen = weights.partition(params, self.setup.trainable, lower)
-        if self._reuse_lower and lower and trained and not any(map(lower.owns, trained)):
+        if self._reuse_lower and lower and trained:
             self.encoder.engine.reuse_lower_layers()
         return trained, frozen
 

@@ -21,7 +21,7 @@ def partition(
         for path, leaf in flat.items()
         if selected[path]
         and jnp.issubdtype(leaf.dtype, jnp.inexact)
-        and not (lower and lower.frozen and lower.owns(path[0]))
+        and not (lower and lower.owns(path[0]))
     }
     frozen = {path: leaf for path, leaf in flat.items() if path not in trains}
     return traverse_util.unflatten_dict(trains), traverse_util.unflatten_dict(frozen)

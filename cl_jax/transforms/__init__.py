@@ -4,6 +4,16 @@ This package imports only jax, optax and chex.
 """
 
 from cl_jax.transforms._correction import ffn_and_query, gradient_correction
-from cl_jax.transforms._projection import ProjectionState, project_updates, protect
+from cl_jax.transforms._inputs import kernel_inputs
+from cl_jax.transforms._projection import ProjectionState, project_updates
+from cl_jax.transforms._protection import protect, protected_share
 
-__all__ = ["ProjectionState", "ffn_and_query", "gradient_correction", "project_updates", "protect"]
+__all__ = [
+    "ProjectionState",
+    "ffn_and_query",
+    "gradient_correction",
+    "kernel_inputs",
+    "project_updates",
+    "protect",
+    "protected_share",
+]

@@ -1,5 +1,6 @@
 """Adaptive gradient correction: train chosen kernels under projection, and freeze the rest."""
 
+import re
 from typing import Any, Literal
 
 import jax
@@ -8,6 +9,15 @@ import optax
 from cl_jax.transforms import _trees
 from cl_jax.transforms._projection import Ridge, project_updates
 from cl_jax.transforms._trees import PerLeaf, per_leaf
+
+_QUERY = "query|query_proj|q|wq|q_proj|q_lin|qkv|qkv_proj|query_key_value|c_attn"
+_FEED_FORWARD = (
+    "ffn_in|ffn_out|fc1|fc2|fc_in|fc_out|c_fc|gate_proj|up_proj|down_proj|gate_up_proj|"
+    "dense_h_to_4h|dense_4h_to_h|intermediate/dense|(?<!attention/)output/dense"
+)
+# Attention uses some of these names too, so they count only inside a feed-forward block.
+_IN_BLOCK = r"(mlp|ffn|feed_forward|DenseReluDense)/(c_proj|wi|wi_\d|wo|w\d|lin\d|Dense_\d)"
+_SELECTED = re.compile(rf"/({_QUERY}|{_FEED_FORWARD}|{_IN_BLOCK})/(kernel|weight)$")
 
 
 def gradient_correction(
@@ -29,13 +39,13 @@ def gradient_correction(
       inner: the optimizer of the masked kernels.
       mask: a pytree of bools, or a function from params to one. `True` leaves train under
         projection. The others get zero updates and hold no optimizer state.
-      capacity: the most rows that `protect` will be given for a kernel.
+      capacity: the most directions that are protected in a kernel.
       ridge: an absolute number, or `"adaptive"`.
       placement: `"update"` projects what `inner` returns, which gives the guarantee for any
         optimizer. `"gradient"` projects what it receives, as the paper's Eq. 9 reads; the
         guarantee then holds for SGD, but not for Adam or weight decay.
       stacked: whether a kernel's leading axis counts layers; see `project_updates`.
-      input_axis: the axis of one layer's kernel that meets the input; see there too.
+      input_axis: the axis or axes of one layer's kernel that meet the input; see there too.
 
     Examples:
       >>> import jax.numpy as jnp
@@ -66,19 +76,13 @@ def gradient_correction(
 def ffn_and_query(params: optax.Params) -> Any:
     """The AGCKD paper's mask: each layer's query kernel and its two feed-forward kernels.
 
-    It selects a `kernel` of a module named `query`, `ffn_in` or `ffn_out`, and BERT's original
-    names for the last two: `intermediate/dense`, and `output/dense` outside `attention`. Biases
-    are left out, because an update to a bias moves the output for every input. In Equinox it
-    selects those modules' `weight`, and that of `query_proj`.
+    It knows the usual names of those modules in BERT, GPT-2, T5, Llama and their relatives, and
+    selects their `kernel` or `weight`. A kernel that joins the query with the key and the value
+    counts as the query. Biases are left out, because an update to a bias moves the output for
+    every input.
     """
 
-    def selected(path: Any, _: Any) -> bool:
-        name = "/" + _trees.name(path)
-        if path[-1:] == (jax.tree_util.GetAttrKey("weight"),):  # Equinox's word for a kernel.
-            name = name.removesuffix("weight").replace("/query_proj/", "/query/") + "kernel"
-        modules = ("query", "ffn_in", "ffn_out", "intermediate/dense", "output/dense")
-        return name.endswith(tuple(f"/{module}/kernel" for module in modules)) and (
-            not name.endswith("/attention/output/dense/kernel")
-        )
+    def selected(path: jax.tree_util.KeyPath, _: Any) -> bool:
+        return bool(_SELECTED.search("/" + _trees.name(path)))
 
     return jax.tree.map_with_path(selected, params)

@@ -8,27 +8,40 @@ _EXACT = jax.lax.Precision.HIGHEST
 _RIDGE_FLOOR = 1e-12
 
 
-def adaptive_ridge(rows: jax.Array) -> jax.Array:
-    """The alpha of Eq. 8, after Guo et al. (2022), over the non-zero rows of `[n, d_in]`."""
-    count = jnp.maximum(jnp.any(rows != 0, axis=1).sum(dtype=rows.dtype), 1)
+def adaptive_ridge(rows: jax.Array, count: jax.Array) -> jax.Array:
+    """The alpha of Eq. 8, after Guo et al. (2022). `[n, d_in]` rows stand for `count` inputs."""
     second_moment = jnp.matmul(rows.T, rows, precision=_EXACT)
-    return jnp.maximum(jnp.abs(second_moment).mean() / count, _RIDGE_FLOOR)
+    return jnp.maximum(jnp.abs(second_moment).mean() / jnp.maximum(count, 1), _RIDGE_FLOOR)
 
 
-def correction_factor(rows: jax.Array, ridge: jax.Array) -> jax.Array:
-    """Eq. 8: the `[d_in, n]` factor U with `I - U U^T = I - H^T (ridge I + H H^T)^-1 H`.
+def correction_factor(
+    rows: jax.Array, ridge: jax.Array, capacity: int
+) -> tuple[jax.Array, jax.Array]:
+    """Eq. 8: the factor U with `I - U U^T = I - H^T (ridge I + H H^T)^-1 H`.
 
-    The SVD of H, unlike the inverse, stays accurate on dependent rows with a ridge near zero.
+    It gives U's `capacity` strongest columns, and their singular values. The SVD of H, unlike the
+    inverse, stays accurate on dependent rows with a ridge near zero.
     """
     basis, singular, _ = jnp.linalg.svd(rows.T, full_matrices=False)
     noise = jnp.finfo(rows.dtype).eps * max(rows.shape) ** 0.5 * singular[0]
-    scale = jnp.where(singular <= noise, 0, singular / jnp.hypot(singular, jnp.sqrt(ridge)))
-    return jnp.pad(basis * scale[None], ((0, 0), (0, len(rows) - len(scale))))
+    singular = jnp.where(singular <= noise, 0, singular)[:capacity]
+    scale = jnp.where(singular == 0, 0, singular / jnp.hypot(singular, jnp.sqrt(ridge)))
+    spare = capacity - len(singular)
+    factor = jnp.pad(basis[:, :capacity] * scale[None], ((0, 0), (0, spare)))
+    return factor, jnp.pad(singular, (0, spare))
 
 
-def project(update: jax.Array, factor: jax.Array, input_axis: int) -> jax.Array:
-    """Eq. 9 and 10: `C @ update` along `input_axis`, computed in the factor's precision."""
-    moved = jnp.moveaxis(update, input_axis, 0).astype(factor.dtype)
-    inside = jnp.tensordot(factor, moved, axes=(0, 0), precision=_EXACT)
+def summary_rows(factor: jax.Array, strengths: jax.Array) -> jax.Array:
+    """`[capacity, d_in]` rows that have the protected rows' `H^T H`, as far as it was kept."""
+    lengths = jnp.linalg.norm(factor, axis=0)
+    return (factor * (strengths / jnp.where(lengths > 0, lengths, 1))[None]).T
+
+
+def project(update: jax.Array, factor: jax.Array, input_axes: tuple[int, ...]) -> jax.Array:
+    """Eq. 9 and 10: `C @ update` along `input_axes`, computed in the factor's precision."""
+    leading = tuple(range(len(input_axes)))
+    moved = jnp.moveaxis(update, input_axes, leading).astype(factor.dtype)
+    factor = factor.reshape(*moved.shape[: len(leading)], -1)
+    inside = jnp.tensordot(factor, moved, axes=(leading, leading), precision=_EXACT)
     kept = moved - jnp.tensordot(factor, inside, axes=1, precision=_EXACT)
-    return jnp.moveaxis(kept, 0, input_axis).astype(update.dtype)
+    return jnp.moveaxis(kept, leading, input_axes).astype(update.dtype)

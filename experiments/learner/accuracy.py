@@ -23,6 +23,7 @@ from cl_jax import Learner
 from cl_jax._util import process, provenance
 from cl_jax.core.arrays import rank_in_class
 from cl_jax.data import readers
+from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.storage.version import DEFAULT_OUT_OF_SCOPE_SHARE
 
 Rows = Sequence[tuple[str, str]]
@@ -36,7 +37,7 @@ def command(*words: object) -> str:
 
 
 def read(path: Path) -> Rows:
-    return [(r.text, r.label) for r in readers.read(path, readers.ReadOptions(), labelled=True)]
+    return [(r.text, r.label) for r in readers.read(path, ReadOptions(), labelled=True)]
 
 
 def write(path: Path, rows: Rows) -> Path:

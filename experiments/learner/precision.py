@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from accuracy import Rows, read, shots
 from caching import encode_each_text_once
+from cl_jax.decision import precision
 
 from cl_jax import DataWarning, Learner
 from cl_jax._util import process, provenance
-from cl_jax.decision import precision
 
 _DRAWS = 200
 _CALIBRATION_ROWS = 500

@@ -25,7 +25,7 @@ import importlib, importlib.util, re, sys, time
 inside = importlib.util.find_spec("cl_jax.data.readers")
 readers = importlib.import_module("cl_jax.data.readers" if inside else "cl_jax.readers")
 started = time.perf_counter()
-rows = sum(1 for _ in readers.read(sys.argv[1], readers.ReadOptions(), True))
+rows = sum(1 for _ in readers.read(sys.argv[1], ReadOptions(), True))
 peak = re.search(r"VmHWM:\s*(\d+)", open("/proc/self/status").read())[1]
 print(time.perf_counter() - started, int(peak) / 1024)
 """

@@ -5,6 +5,7 @@ import pytest
 from cl_jax import DataWarning, UserError
 from cl_jax.data import readers
 from cl_jax.runtime import limits
+from cl_jax.runtime.records.columns import ReadOptions
 
 TEXT = "\U0001f600 Zo\u00eb Holt founded Quillon in Ostby. It rained on Ada."
 SPANS = [(2, 10, "PER"), (19, 26, "ORG"), (30, 35, "LOC"), (50, 53, "PER")]
@@ -71,9 +72,7 @@ def label_studio():
 
 
 def read(source):
-    return [
-        (r.marked(), r.label, r.types) for r in readers.read(source, readers.ReadOptions(), True)
-    ]
+    return [(r.marked(), r.label, r.types) for r in readers.read(source, ReadOptions(), True)]
 
 
 def test_a_document_gives_its_relations_and_each_sentences_other_pairs():
@@ -141,7 +140,7 @@ def test_a_labelled_text_that_lists_entities_stays_a_text():
 def test_one_reading_holds_for_a_whole_file():
     bare = {"text": "Nothing here.", "category": "misc", "entities": [], "relations": []}
     assert read([bare, doccano(), {"text": "No more."}]) == read([listed()])
-    rows = readers.read([bare, label_studio()], readers.ReadOptions(), labelled=False)
+    rows = readers.read([bare, label_studio()], ReadOptions(), labelled=False)
     assert [row.text for row in rows] == [bare["text"], TEXT]
     with pytest.warns(DataWarning, match="--format documents"):
         assert read([listed() | {"label": "news"}]) == [(TEXT, "news", (None, None))]

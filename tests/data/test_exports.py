@@ -13,6 +13,7 @@ import xlwt
 
 from cl_jax import DataWarning, UserError
 from cl_jax.data import readers
+from cl_jax.runtime.records.columns import ReadOptions
 from tests.data.test_readers import pairs, read, saved, table, texts
 
 pytestmark = pytest.mark.filterwarnings(
@@ -84,7 +85,7 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_an_export_gives_its_rows_to_learn_and_to_predict(tmp_path, name):
     path, reading = saved(tmp_path, FILES[name], "a.tsv"), readers.Reading()
-    found = readers.read(path, readers.ReadOptions(), True, reading)
+    found = readers.read(path, ReadOptions(), True, reading)
     assert [(record.text, record.label) for record in found] == ROWS
     assert reading.format == name.partition(",")[0]
     assert [record.text for record in read(path, labelled=False)] == [text for text, _ in ROWS]
@@ -180,7 +181,7 @@ def test_python_containers(tmp_path):
 
 def test_several_text_columns_are_joined(tmp_path):
     path = saved(tmp_path, "subject,message,label\nFee,Too high,a\n,Late,b\n")
-    options = readers.ReadOptions.of({"text_column": ["Subject", "message"]})
+    options = ReadOptions.of({"text_column": ["Subject", "message"]})
     assert [r.text for r in readers.read(path, options, True)] == ["Fee\nToo high", "Late"]
 
 

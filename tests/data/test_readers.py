@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from cl_jax import DataWarning, UserError
 from cl_jax.data import readers
 from cl_jax.runtime import limits
+from cl_jax.runtime.records.columns import ReadOptions
 
 ROWS = [('Où est ma "carte"; café, thé', "NA"), ("two\nlines €", "007"), ("[MASK] it", "None")]
 SENTENCE = "Ada Byron was born in London ."
@@ -19,7 +20,7 @@ PAIR = SENTENCE, "Ada Byron", "London", "birth"
 
 
 def read(source, labelled=True, **options):
-    return list(readers.read(source, readers.ReadOptions(**options), labelled))
+    return list(readers.read(source, ReadOptions(**options), labelled))
 
 
 def saved(folder, content, name="data.csv"):

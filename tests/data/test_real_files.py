@@ -24,6 +24,7 @@ from cl_jax import DataWarning, UserError
 from cl_jax.data import readers, writing
 from cl_jax.runtime import limits
 from cl_jax.runtime.records import sentences
+from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.documents import Document, Mention
 from tests.data.test_readers import pairs, read, saved, table, texts
 
@@ -267,7 +268,7 @@ class NoPandas:
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, NoPandas())
 from cl_jax.data import readers
-print(len(list(readers.read({str(path)!r}, readers.ReadOptions(), True))))"""
+print(len(list(readers.read({str(path)!r}, ReadOptions(), True))))"""
     assert subprocess.check_output([sys.executable, "-c", code], timeout=60).strip() == b"3"
 
 
@@ -345,7 +346,7 @@ def test_a_document_past_the_limit_is_refused_unread(tmp_path, start):
         file.write(start)
         file.truncate(limits.DOCUMENT_BYTES + 1)  # The rest is NULs, which reading would name.
     with pytest.raises(UserError, match="longer than 1,000,000,000"):
-        list(readers.read(path, readers.ReadOptions(encoding="utf-8"), labelled=False))
+        list(readers.read(path, ReadOptions(encoding="utf-8"), labelled=False))
 
 
 def test_two_writers_of_one_output_do_not_mix_their_rows(tmp_path):

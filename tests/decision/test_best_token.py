@@ -1,6 +1,6 @@
 import numpy as np
-
 from cl_jax.decision import best_token
+
 from cl_jax.runtime.vectors import unit
 
 

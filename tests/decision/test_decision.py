@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-
 from cl_jax.decision import calibration, familiarity, gates, precision
 from cl_jax.runtime.decision.gates import Gates, bands
+
 from cl_jax.runtime.vectors import unit
 from tests.heads.test_discriminant import fitted
 

@@ -5,9 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
+from cl_jax.decision import kernel_ridge
 
 from cl_jax import DataWarning, Learner, UserError, cli
-from cl_jax.decision import kernel_ridge
 from cl_jax.inference.sentences import SentenceEngine
 from cl_jax.learner.teaching import entities
 from cl_jax.runtime import export as runtime

@@ -1,8 +1,8 @@
 import pytest
 
 from cl_jax import DataWarning, UserError
-from cl_jax.data.readers import Record
-from cl_jax.learner.analysis import evaluation
+from cl_jax.quality import evaluation
+from cl_jax.runtime.records.record import Record
 from tests.helpers import TOPICS, assert_close, text_rows
 
 CLASSES, TEST = text_rows(TOPICS[:4]), text_rows(TOPICS[:4], 4, seed=1)

@@ -6,12 +6,13 @@ import pickle
 
 import numpy as np
 import pytest
+from cl_jax.decision import several_labels
 
 from cl_jax import DataWarning, Learner, UserError, cli
 from cl_jax.data import readers
-from cl_jax.decision import several_labels
 from cl_jax.runtime import export, mail
 from cl_jax.runtime.records import parsing
+from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.vectors import unit
 from cl_jax.sklearn import Classifier
 from tests.data.test_readers import saved, table
@@ -110,7 +111,7 @@ def test_a_model_of_emails_learns_and_answers_from_the_request(new, tmp_path):
 )  # fmt: skip
 def test_several_labels_are_read_as_people_write_them(tmp_path, name, content):
     found = readers.read(
-        saved(tmp_path, content, name), readers.ReadOptions(several_labels=True), labelled=True
+        saved(tmp_path, content, name), ReadOptions(several_labels=True), labelled=True
     )
     expected = {"x": ("a", "b"), "y": (), "z": ("b",)}
     if name == "a.txt":  # This format cannot say that a row has no label.
@@ -124,7 +125,7 @@ def test_a_label_studio_export_has_several_choices_or_none():
         return {"data": {"text": text}, "annotations": [{"result": result}]}
 
     tasks = [task("x", "a", "b"), task("y")]
-    found = readers.read(tasks, readers.ReadOptions(several_labels=True), labelled=True)
+    found = readers.read(tasks, ReadOptions(several_labels=True), labelled=True)
     assert [record.labels for record in found] == [("a", "b"), ()]
 
 

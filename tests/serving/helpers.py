@@ -4,15 +4,15 @@ import threading
 
 from fastapi.testclient import TestClient
 
-from cl_jax.learner import serving
-from cl_jax.learner.serving.label_studio import Backend
-from cl_jax.learner.serving.teacher import Teacher
+from cl_jax import serving
 from cl_jax.runtime.extraction import Extractor, Finding, no_tagger
 from cl_jax.runtime.names import NameFinder
 from cl_jax.runtime.server.access import Access
 from cl_jax.runtime.server.app import application
 from cl_jax.runtime.server.service import Service
 from cl_jax.runtime.server.watcher import Watcher
+from cl_jax.serving.label_studio import Backend
+from cl_jax.serving.teacher import Teacher
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import sys
 import httpx
 import pytest
 
-from cl_jax.learner.serving import teacher
+from cl_jax.serving import teacher
 from tests.helpers import TOPICS, documents, text_rows, wait_until
 from tests.serving.helpers import in_process, listening
 from tests.serving.test_server import files

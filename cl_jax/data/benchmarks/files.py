@@ -2,8 +2,10 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +13,9 @@ from cl_jax._util.sorting import natural
 from cl_jax.core.arrays import rank_in_class
 from cl_jax.data import readers
 from cl_jax.data.example import Benchmark, Example
-from cl_jax.data.readers import ReadOptions, Record
 from cl_jax.runtime.errors import UserError, warn
+from cl_jax.runtime.records.columns import ReadOptions
+from cl_jax.runtime.records.record import Record
 
 _ORDERS, _HELD_OUT = 6, 0.2
 
@@ -24,6 +27,13 @@ class Tasks:
     classes_per_task: int | None = None
     task_column: str | None = None
     tasks: Sequence[Sequence[str]] | None = None
+
+
+class _Part(NamedTuple):
+    """The rows of a class that come in one task."""
+
+    label: str
+    task: str
 
 
 def load(
@@ -49,27 +59,36 @@ def load(
     files = {"train": _read(train, options)} | ({"test": _read(test, options)} if test else {})
     names = sorted({record.label for record in files["train"]})
     rng, ids = np.random.default_rng(seed), {name: label for label, name in enumerate(names)}
-    groups = _groups(names, tasks, files["train"], train, options, np.random.default_rng([seed, 1]))
+    if tasks.task_column:
+        train_parts = _parts(train, files["train"], options, tasks.task_column)
+        groups = [
+            sorted({part for part in train_parts if part.task == task})
+            for task in sorted({part.task for part in train_parts}, key=natural)
+        ]
+    else:
+        train_parts = [_Part(record.label, "") for record in files["train"]]
+        listed = _groups(names, tasks, train, np.random.default_rng([seed, 1]))
+        groups = [[_Part(name, "") for name in group] for group in listed]
+    part_ids = {part: number for number, part in enumerate(sorted(set(train_parts)))}
 
     # A repeated row counts once, or it could be both taught and held out.
-    distinct = {(record.digest(), record.label): record for record in files["train"]}
+    both = zip(files["train"], train_parts, strict=True)
+    distinct = {(record.digest(), record.label): (record, part_ids[part]) for record, part in both}
     rows = [distinct[key] for key in sorted(distinct)]
     rows = [rows[index] for index in rng.permutation(len(rows))]
-    labels = np.array([ids[record.label] for record in rows])
+    parts = np.array([part for _, part in rows])
     share = holdout or (0.0 if test else _HELD_OUT)
-    rank, room = rank_in_class(labels), np.ceil(np.bincount(labels) * (1 - share) - 1e-9)[labels]
-    taught = [
-        r for r, kept in zip(rows, rank < np.minimum(room, shots or np.inf), strict=True) if kept
-    ]
-    tested = (
-        [r for r, held in zip(rows, rank >= room, strict=True) if held] if share else files["test"]
-    )
-    _check(taught, tested, ids, train)
+    rank, room = rank_in_class(parts), np.ceil(np.bincount(parts) * (1 - share) - 1e-9)[parts]
+    taught = list(itertools.compress(rows, rank < np.minimum(room, shots or np.inf)))
+    tested = list(itertools.compress(rows, rank >= room))
+    if test and not share:
+        tested = _test_rows(test, files["test"], options, tasks, part_ids)
+    _check([record for record, _ in taught], [record for record, _ in tested], train)
 
-    def examples(records: Sequence[Record]) -> list[Example]:
-        return [Example(r.text, ids[r.label], r.entities, origin=r.origin) for r in records]
+    def examples(chosen: Sequence[tuple[Record, int]]) -> list[Example]:
+        return [Example(r.text, ids[r.label], r.entities, (), r.origin, part) for r, part in chosen]
 
-    numbered = [[ids[name] for name in group] for group in groups]
+    numbered = [[part_ids[part] for part in group] for group in groups]
     shuffled = (
         np.random.default_rng([seed, 2, n]).permutation(len(groups)) for n in range(1, _ORDERS)
     )
@@ -81,6 +100,29 @@ def load(
         [range(len(groups)), *(order.tolist() for order in shuffled)],
         {"sha256": {role: _hash(own) for role, own in files.items()}, "tasks": numbered},
     )
+
+
+def _parts(path: str, records: Sequence[Record], options: ReadOptions, column: str) -> list[_Part]:
+    tasks = _read(path, dataclasses.replace(options, label_column=column))
+    return [_Part(record.label, task.label) for record, task in zip(records, tasks, strict=True)]
+
+
+def _test_rows(
+    path: str, records: Sequence[Record], options: ReadOptions, tasks: Tasks, ids: dict[_Part, int]
+) -> list[tuple[Record, int]]:
+    """Only where a class spans tasks must the test file have the task column too."""
+    task_of = dict(ids.keys())
+    if tasks.task_column and len(task_of) < len(ids):
+        parts = _parts(path, records, options, tasks.task_column)
+    else:
+        parts = [_Part(record.label, task_of.get(record.label, "")) for record in records]
+    for record, part in zip(records, parts, strict=True):
+        if part not in ids:
+            in_task = f" in the task {part.task!r}" if part.task else ""
+            raise UserError(
+                f"{record.origin}: the class {record.label!r} has no training rows{in_task}."
+            )
+    return [(record, ids[part]) for record, part in zip(records, parts, strict=True)]
 
 
 def _read(path: str, options: ReadOptions) -> list[Record]:
@@ -95,44 +137,25 @@ def _hash(records: Sequence[Record]) -> str:
     return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
 
 
-def _groups(
-    names: list[str],
-    tasks: Tasks,
-    records: Sequence[Record],
-    path: str,
-    options: ReadOptions,
-    rng: np.random.Generator,
-) -> list[list[str]]:
+def _groups(names: list[str], tasks: Tasks, path: str, rng: np.random.Generator) -> list[list[str]]:
     """The class names of each task, in the sequence of order 0."""
     if size := tasks.classes_per_task:
         shuffled = [names[index] for index in rng.permutation(len(names))]
         return [sorted(shuffled[start : start + size]) for start in range(0, len(names), size)]
-    if tasks.tasks is not None:
-        listed = [name for task in tasks.tasks for name in task]
-        for name in sorted({*names, *listed}):
-            if name not in names:
-                raise UserError(f"data.tasks lists {name!r}, which is no class of {path}.")
-            if listed.count(name) != 1:
-                raise UserError(f"data.tasks must list the class {name!r} once.")
-        return [list(task) for task in tasks.tasks if task]
-    task_of: dict[str, Record] = {}
-    column = _read(path, dataclasses.replace(options, label_column=tasks.task_column))
-    for record, task in zip(records, column, strict=True):
-        if (first := task_of.setdefault(record.label, task)).label != task.label:
-            raise UserError(
-                f"{task.origin}: the class {record.label!r} is in task {task.label!r}, but in "
-                f"{first.label!r} at {first.origin}. A class belongs to one task."
-            )
-    known = sorted({task.label for task in task_of.values()}, key=natural)
-    return [[name for name in names if task_of[name].label == task] for task in known]
+    given = tasks.tasks or ()
+    listed = [name for task in given for name in task]
+    for name in sorted({*names, *listed}):
+        if name not in names:
+            raise UserError(f"data.tasks lists {name!r}, which is no class of {path}.")
+        if listed.count(name) != 1:
+            raise UserError(f"data.tasks must list the class {name!r} once.")
+    return [list(task) for task in given if task]
 
 
-def _check(taught: list[Record], tested: list[Record], ids: dict[str, int], path: str) -> None:
+def _check(taught: list[Record], tested: list[Record], path: str) -> None:
     if not tested:
         raise UserError(f"{path} has too few rows a class to hold any out. Name a data.test file.")
     for record in tested:
-        if record.label not in ids:
-            raise UserError(f"{record.origin}: the class {record.label!r} has no training rows.")
         if bool(record.entities) != bool(taught[0].entities):
             raise UserError(f"{record.origin}: only one of the two files has entities.")
     digests = {record.digest() for record in taught}

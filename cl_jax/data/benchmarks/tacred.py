@@ -11,6 +11,8 @@ from cl_jax.data import readers
 from cl_jax.data.benchmarks import relations, sources
 from cl_jax.data.example import Benchmark, Example
 from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.records.columns import ReadOptions
+from cl_jax.runtime.records.record import Record
 
 _MOST_ROWS, _RIVALS = 100, 10
 
@@ -56,7 +58,7 @@ def _split(folder: Path, shots: int, protocol: str, rng: np.random.Generator) ->
     tasks = [*np.array_split(rng.permutation(rest), relations.TASKS - 1), base]
     limit = np.where(np.isin(labels, base) & (protocol == "base100"), _MOST_ROWS, shots)
 
-    def example(record: readers.Record, rivals: int) -> Example:
+    def example(record: Record, rivals: int) -> Example:
         label = ids[record.label]
         listed = rng.permutation(np.delete(np.arange(len(names)), label))[:rivals].tolist()
         return Example(record.text, label, record.entities, tuple(listed), record.origin)
@@ -72,8 +74,8 @@ def _split(folder: Path, shots: int, protocol: str, rng: np.random.Generator) ->
     )
 
 
-def _shuffled_relations(path: Path, rng: np.random.Generator) -> list[readers.Record]:
-    every = readers.read(path, readers.ReadOptions(), labelled=True)
+def _shuffled_relations(path: Path, rng: np.random.Generator) -> list[Record]:
+    every = readers.read(path, ReadOptions(), labelled=True)
     if not (records := [record for record in every if record.label != "no_relation"]):
         raise UserError(f"{path} has no rows with a relation.")
     if records[0].entities is None:

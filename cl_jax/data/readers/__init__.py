@@ -5,16 +5,5 @@ parses each row's fields into a `Record`, and `plausibility` checks the result a
 """
 
 from cl_jax.data.readers.sources import Reading, Source, describe, read, read_documents, unlabelled
-from cl_jax.runtime.records.columns import ReadOptions
-from cl_jax.runtime.records.record import Record
 
-__all__ = [
-    "ReadOptions",
-    "Reading",
-    "Record",
-    "Source",
-    "describe",
-    "read",
-    "read_documents",
-    "unlabelled",
-]
+__all__ = ["Reading", "Source", "describe", "read", "read_documents", "unlabelled"]

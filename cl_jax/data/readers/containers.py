@@ -44,7 +44,7 @@ class File(NamedTuple):
 
 def on_disk(path: Path, root: Path) -> File:
     inside = PurePosixPath(*path.relative_to(root).parts)
-    return File(inside, str(path), path.stat().st_size, lambda: path.open("rb"))
+    return File(inside, str(path), path.stat().st_size, lambda: lines.opened(path))
 
 
 def in_folder(root: Path) -> list[File]:

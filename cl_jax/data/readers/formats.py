@@ -23,7 +23,7 @@ from cl_jax.data.readers import (
 )
 from cl_jax.data.readers.containers import File
 from cl_jax.data.readers.events import Event, unread
-from cl_jax.data.readers.lines import BLOCK, Lines
+from cl_jax.data.readers.lines import BLOCK, Lines, opened
 from cl_jax.runtime import limits
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.records.columns import ReadOptions
@@ -56,7 +56,7 @@ class Opener:
         elif self._reads_brat() and (pair := brat.files_beside(path)):
             yield from brat.read(pair, self.options)
         else:
-            with path.open("rb") as stream:
+            with opened(path) as stream:
                 yield from self.stream(stream, name, path.stat().st_size)
 
     def stream(self, stream: io.BufferedReader, name: str, size: int | None) -> Iterator[Event]:
@@ -135,7 +135,7 @@ class Opener:
             return
         _require_small(name, size)
         with tempfile.TemporaryFile() as copy:
-            while block := stream.read(16 * BLOCK):
+            while block := stream.read(BLOCK):
                 copy.write(block)
                 _require_small(name, copy.tell())
             copy.seek(0)

@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import io
 import itertools
-import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,9 +14,8 @@ import chardet
 from cl_jax.runtime import limits
 from cl_jax.runtime.errors import UserError, warn
 
-BLOCK = 2**16
+BLOCK = 2**20  # What a stream is read by. The first tells its encoding.
 LINE_CHARACTERS = 2 * limits.ROW_CHARACTERS  # A text, and room for the other columns.
-_MOST_BLOCKS_SAMPLED = 2048
 _MOST_HELD_UNCHECKED = 2**26
 # Among all that it knows, the detector takes a short Western file for almost anything.
 _ENCODINGS = (
@@ -27,9 +25,6 @@ _ENCODINGS = (
 # No valid text decodes to a lone surrogate, so one can stand for bad bytes until its line is read.
 _UNDECODED = "\udc80"
 codecs.register_error("cl_jax", lambda error: (_UNDECODED, error.end))
-# Signs that a line is not in the detected code page: UTF-8's accents, punctuation and byte-order
-# mark as Windows-1252 shows them, and a Latin word with one Greek or Cyrillic letter.
-_GARBLED = re.compile("[ÂÃ][\xa0-\xbf]|â€|ï»¿|[a-z]{2}[\u0370-\u04ff](?![\u0370-\u04ff])")
 
 
 class Line(NamedTuple):
@@ -67,9 +62,8 @@ class Lines:
         self._number = 0
         self._returned: list[Line] = []
         self._arrived = None if stream.seekable() else stream.peek().count(b"\n")
-        self._encoding = encoding or _detected_encoding(stream)
-        self._guessed = not (encoding or self._encoding.lower().startswith("utf"))
-        if self._guessed:
+        self._encoding = encoding or _encoding_of(stream.peek())
+        if not (encoding or self._encoding.lower().startswith("utf")):
             warn(f"{name} is not UTF-8, so it is read as {self._encoding} (see --encoding).")
         try:
             self._text = io.TextIOWrapper(stream, self._encoding, "cl_jax", "")
@@ -137,9 +131,7 @@ class Lines:
             else:
                 fault = f"the line is longer than {LINE_CHARACTERS:,} characters"
                 text = "".join(piece[:1] for piece in pieces) if self._keep_going else text
-        if "\0" in text:
-            fault = "a NUL character; this is not a text file"
-        elif _UNDECODED in text or (self._guessed and _GARBLED.search(text)):
+        if _UNDECODED in text:
             cure = "Give the file's --encoding or, if it mixes several, save it again as UTF-8"
             fault = f"this is not {self._encoding}. {cure}"
         if fault and not self._keep_going:
@@ -175,9 +167,13 @@ class Lines:
             return waiting.read().decode(errors="surrogatepass")
 
 
+def opened(path: Path) -> io.BufferedReader:
+    return io.BufferedReader(io.FileIO(path), BLOCK)
+
+
 def whole(path: Path, encoding: str | None) -> str:
     """Reads a file's text."""
-    with path.open("rb") as stream:
+    with opened(path) as stream:
         return of_stream(stream, str(path), encoding, path.stat().st_size)
 
 
@@ -192,22 +188,6 @@ def of_stream(
         return lines.rest("the text", limit)
 
 
-def _detected_encoding(stream: io.BufferedReader) -> str:
-    return chardet.detect(_sample(stream), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-
-
-def _sample(stream: io.BufferedReader) -> bytes:
-    """Takes a file's first block that is not ASCII, or what a pipe has sent so far.
-
-    Many lines of plain English would drown a few in another script, so only one of them is kept.
-    """
-    block = stream.peek()
-    if stream.seekable():
-        start = stream.tell()
-        blocks = itertools.islice(iter(lambda: stream.read(BLOCK), b""), _MOST_BLOCKS_SAMPLED)
-        block = next((data for data in blocks if not data.isascii() or b"\0" in data), b"")
-        stream.seek(start)
-    if b"\0" in block:
-        return block
-    lines = [] if block.isascii() else block.splitlines(keepends=True)
-    return b"".join(lines[:1] + [line for line in lines[1:] if not line.isascii()])
+def _encoding_of(start: bytes) -> str:
+    found = chardet.detect(start, include_encodings=_ENCODINGS, max_bytes=BLOCK)
+    return found["encoding"] or "utf-8"

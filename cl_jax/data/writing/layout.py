@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Layout:
-    """All name columns of ours. Only a workbook can show choices, notes and hidden columns.
+    """All name columns of ours. Only a workbook can show choices and notes.
 
     Attributes:
       leading: the columns that come first. Otherwise the user's come before ours.
@@ -18,7 +18,6 @@ class Layout:
 
     leading: Sequence[str] = ()
     if_filled: Sequence[str] = ()
-    hidden: Sequence[str] = ()
     choices: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     only_choices: bool = False
     notes: Mapping[str, str] = dataclasses.field(default_factory=dict)

@@ -39,10 +39,9 @@ def save(file: IO[bytes], names: list[str], rows: Iterable[list[Any]], layout: L
         _width([name, *(row[n] for row in top), *layout.choices.get(name, ())])
         for n, name in enumerate(names)
     ]
-    for number, (name, width) in enumerate(zip(names, widths, strict=True), 1):
+    for number, width in enumerate(widths, 1):
         column = sheet.column_dimensions[get_column_letter(number)]
         column.width = width
-        column.hidden = name in layout.hidden
     sheet.freeze_panes = "A2"
 
     with contextlib.ExitStack() as unfinished:

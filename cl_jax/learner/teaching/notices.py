@@ -5,11 +5,12 @@ import decimal
 import re
 import shlex
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 
 from cl_jax.runtime.errors import quote, warn
 from cl_jax.runtime.records.record import Record
 from cl_jax.storage.classes import ClassTable
+from cl_jax.storage.table import Table
 from cl_jax.storage.version import Version
 
 _MOST_SHOWN = 5
@@ -18,28 +19,32 @@ _JOINING_SIGNS = re.compile(r"[#,;|+&/\n]+")
 _SHORTEST_TYPO = 4
 
 
-def without_repeats(records: Iterable[Record], taught: Mapping[bytes, set[str]]) -> list[Record]:
-    """Gives the rows that are new, in an order that does not depend on the file's."""
-    new: dict[bytes, dict[str, Record]] = collections.defaultdict(dict)
-    repeats = []
-    conflicts = []
+def about_rows(records: Iterable[Record], table: Table, none_labels: Collection[str]) -> None:
+    """Notices rows that add nothing, and rows whose label is not the one that they have."""
+    labels_of: dict[bytes, set[str]] = {}
+    repeats, conflicts, also_none = [], [], []
     for record in records:
-        digest = record.digest()
-        labels = taught.get(digest, set()) | new[digest].keys()
-        if record.label in labels:
+        digest, where = record.digest(), f"{record.origin}: {quote(record.text)}"
+        known = labels_of.setdefault(digest, set(table[digest].labels if digest in table else ()))
+        given = set(record.labels or [record.label]) - {"", *none_labels}
+        if given and given <= known:
             repeats.append(record.origin)
-            continue
-        if labels and record.labels is None:
-            conflicts.append(
-                f"{record.origin}: {quote(record.text)} has two labels, {min(labels)!r} and "
-                f"{record.label!r}. Both count; `learn --replace` moves a taught row."
+        elif known and record.label in none_labels:
+            also_none.append(
+                f"{where} is {record.label!r} here, but is taught as {min(known)!r}, and stays so. "
+                "`learn --replace` moves a taught row."
             )
-        new[digest][record.label] = record
+        elif known and record.labels is None and not record.annotated:
+            conflicts.append(
+                f"{where} has two labels, {min(known)!r} and {record.label!r}. Both count; "
+                "`learn --replace` moves a taught row."
+            )
+        known |= given
     if repeats := list(dict.fromkeys(repeats)):
         count = "1 row was" if len(repeats) == 1 else f"{len(repeats)} rows were"
         warn(f"{count} already taught or repeated. A duplicate counts once; see {repeats[0]}.")
     _warn_of_each(conflicts, "texts have two labels")
-    return [new[digest][label] for digest in sorted(new) for label in sorted(new[digest])]
+    _warn_of_each(also_none, "rows are of a class and of none")
 
 
 def about_new_classes(classes: ClassTable, new: Collection[str]) -> None:
@@ -48,7 +53,7 @@ def about_new_classes(classes: ClassTable, new: Collection[str]) -> None:
     _warn_of_each(list(_joined(classes.names(), new)), "labels join others")
 
 
-def look_alikes(known: Collection[str], new: Iterable[str]) -> None:
+def look_alikes(known: Collection[str], new: Iterable[str], what: str = "labels") -> None:
     by_meaning = {_meaning(label): label for label in sorted(known)}
     messages = []
     for label in (label for label in new if label not in known):
@@ -58,10 +63,10 @@ def look_alikes(known: Collection[str], new: Iterable[str]) -> None:
             is_text = isinstance(meaning, str)
             how = "differ only in case or spacing" if is_text else "are the same number"
             messages.append(
-                f"The labels {other!r} and {label!r} {how}. They count as two classes. "
+                f"The {what} {other!r} and {label!r} {how}. They count as two. "
                 "Mend the file, or `relabel` a taught one."
             )
-    _warn_of_each(messages, "labels look alike")
+    _warn_of_each(messages, f"{what} look alike")
 
 
 def _typos(classes: ClassTable, new: Collection[str]) -> Iterator[str]:
@@ -144,21 +149,9 @@ def about_none_labels(labels: set[str], before: Version, none_labels: Collection
                 f"{label!r} is taught as a class. If it means none of the classes, "
                 f"give --none {shlex.quote(label)}."
             )
-    in_use = {*before.out_of_scope.labels, *labels, *before.classes.names()}
+    in_use = {*before.settings.none_labels, *labels, *before.classes.names()}
     for label in sorted({*none_labels} - in_use):
         warn(f"No row has the label {label!r}. The model remembers that it stands for none.")
-
-
-def also_in_a_class(out_of_scope: Iterable[Record], taught: Mapping[bytes, set[str]]) -> None:
-    messages = []
-    for record in out_of_scope:
-        labels = taught.get(record.digest(), set()) - {record.label}
-        if record.label and labels:
-            messages.append(
-                f"{record.origin}: {quote(record.text)} is {record.label!r} here, but is taught as "
-                f"{min(labels)!r}, and stays so. `learn --replace` moves a taught row."
-            )
-    _warn_of_each(messages, "rows are of a class and of none")
 
 
 def _meaning(label: str) -> str | decimal.Decimal:

@@ -100,6 +100,7 @@ def _comparison(title: str, files: Sequence[_File]) -> Comparison:
     names = [
         ", ".join([header["config"]["method"]["name"], *_spell(own, without=shared)])
         + " (no retrieval)" * (header.get("unlabelled") == {"rows": 0})
+        + " (with descriptions)" * ("descriptions" in header)
         for header, own in zip(headers, changes, strict=True)
     ]
     series = []
@@ -135,7 +136,7 @@ def _title(header: results.Results) -> str:
     default = configs.Settings().data.model_dump()
     others = {key: value for key, value in data.items() if value != default[key]}
     return ", ".join(
-        [*words, *_spell(others, without=("name", "dir", "train", "test", "protocol", "shots"))]
+        [*words, *_spell(others, without=("name", "protocol", "shots", *results.PATHS))]
     )
 
 

@@ -20,6 +20,18 @@ FORMATS = (
     "semeval",
 )
 
+# Those of `ReadOptions` that a user may give, as flags or as keywords, and what each says.
+USER_OPTIONS = {
+    "text_column": "the column of the texts; repeat it to join several",
+    "label_column": "the column of the labels",
+    "head_column": "the column of the first entities",
+    "tail_column": "the column of the second entities",
+    "format": f"if the content does not tell: {', '.join(FORMATS)}",
+    "split": "the part of a JSON file, such as train",
+    "sheet": "the sheet of a workbook",
+    "encoding": "a text encoding, if the detected one is wrong",
+}
+
 
 def _name_columns(*entities: str) -> str:
     return " ".join(entity + part for entity in entities for part in ("text", "name", "mention"))
@@ -101,6 +113,8 @@ class ReadOptions:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "ReadOptions":
         """Takes a user's options, in which `text_column` may be a list and a name a number."""
+        for name in sorted(given.keys() - USER_OPTIONS.keys()):
+            raise TypeError(f"Unknown option {name!r}. To read a file: {', '.join(USER_OPTIONS)}.")
         if given.get("format") not in (None, *FORMATS):
             raise UserError(f"The format must be one of {', '.join(FORMATS)}.")
         options = {key: _name(value) for key, value in given.items()}

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import math
+import re
 import unicodedata
 from typing import Any
 
@@ -28,7 +29,7 @@ class Record:
         of the relations that its file annotates.
       fault: why the row could not be read, if it was to be passed on all the same.
       labels: all its labels, where a row may have several. `label` is then the first, if any.
-      checked: labels that it was checked for, beside those that its file uses.
+      across_sentences: whether it is a document's relation between entities of two sentences.
     """
 
     text: str
@@ -41,7 +42,7 @@ class Record:
     annotated: bool = False
     fault: str | None = None
     labels: tuple[str, ...] | None = None
-    checked: tuple[str, ...] = ()
+    across_sentences: bool = False
 
     def cells(self) -> list[tuple[str, Any]]:
         """Lists every column of the user's row, with its name."""
@@ -74,6 +75,10 @@ class Record:
         ends = [len("".join(_words(self.text[:end]))) for end in self._entity_ends()]
         content = json.dumps([" ".join(_words(self.text)), ends])
         return hashlib.blake2b(content.encode(), digest_size=16).digest()
+
+    def spelling(self) -> str:
+        """Gives what copies of a row share, whatever their case, spacing and punctuation."""
+        return " ".join(re.findall(r"\w+", self.marked().casefold())) or self.text
 
     def _entity_ends(self) -> list[int]:
         return [end for span in self.entities or () for end in span]

@@ -1,6 +1,7 @@
 """A document's sentences, and the entity pairs in each."""
 
 import bisect
+import dataclasses
 import heapq
 import itertools
 import re
@@ -137,7 +138,8 @@ def records(document: Document) -> Iterator[Record]:
     for head, tail, label in dict.fromkeys(document.relations):
         first, last = sorted(sentences[bisect.bisect(starts, m.start) - 1] for m in (head, tail))
         related.add((head.span, tail.span))
-        yield record(document, (first[0], last[1]), (head, tail), label)
+        pair = record(document, (first[0], last[1]), (head, tail), label)
+        yield dataclasses.replace(pair, across_sentences=first != last)
     for sentence, mentions in annotated:
         for head, tail in pairs(document.origin, mentions):
             if (head.span, tail.span) not in related:

@@ -5,7 +5,7 @@ import json
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import fastapi
 import prometheus_client as prometheus
@@ -15,7 +15,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..errors import UserError
+from ..errors import UserError, printable
 from . import schema
 from .access import Access
 from .scheduling import Busy
@@ -39,19 +39,31 @@ _EXTRA_HEADERS = {
 }
 _NO_TOKEN_NEEDED = "/health", "/openapi.json"
 _CLIENT_LEFT = 499
+_NO_TOKEN = (
+    "Send `Authorization: Bearer TOKEN`, or put it in the address: http://cl:TOKEN@HOST:PORT."
+)
+
+
+class Route(NamedTuple):
+    """`logs_refusals` is for a client that hides them from its user."""
+
+    handler: Handler
+    body_bytes: int = schema.BODY_BYTES
+    logs_refusals: bool = False
 
 
 def application(
-    service: Service, access: Access, more_routes: Mapping[str, Handler] | None = None
+    service: Service, access: Access, more_routes: Mapping[str, Route] | None = None
 ) -> ASGIApp:
     """`more_routes` are POST routes by path, which may replace `/predict`."""
     app = fastapi.FastAPI(title="cl_jax", version="1", docs_url=None, redoc_url=None)
-    handlers = {"/predict": service.predict, "/extract": service.extract, **(more_routes or {})}
+    routes = {"/predict": Route(service.predict), "/extract": Route(service.extract)}
+    routes |= more_routes or {}
     descriptions = {
         "/predict": _described(schema.PredictRequest, schema.PredictResponse),
         "/extract": _described(schema.ExtractRequest, schema.ExtractResponse),
     }
-    endpoints = {path: _endpoint(path, handler, service) for path, handler in handlers.items()}
+    endpoints = {path: _endpoint(path, route, service) for path, route in routes.items()}
     for path, endpoint in endpoints.items():
         app.post(path, name=path[1:], **descriptions.get(path, {}))(endpoint)
 
@@ -74,8 +86,8 @@ def application(
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         refusal = _refusal(access, scope) if scope["type"] == "http" else None
-        if refusal and scope["path"] in handlers:
-            service.metrics.requests.labels(scope["path"], refusal.status_code).inc()
+        if refusal and scope["path"] in routes:
+            _count(service, scope["path"], routes[scope["path"]], refusal)
         reply = refusal
         if not refusal and scope.get("method") == "POST" and scope["path"] in endpoints:
             # These need none of FastAPI's routing, which takes a share of every row's time.
@@ -90,7 +102,7 @@ def _refusal(access: Access, scope: Scope) -> Response | None:
     if reason := access.foreign(headers):
         return _reply(403, {"detail": reason})
     if scope["path"] not in _NO_TOKEN_NEEDED and not access.has_token(headers):
-        return _reply(401, {"detail": "Send `Authorization: Bearer TOKEN`."})
+        return _reply(401, {"detail": _NO_TOKEN})
     return None
 
 
@@ -99,14 +111,14 @@ def _reply(status: int, body: Any) -> Response:
 
 
 def _endpoint(
-    path: str, handler: Handler, service: Service
+    path: str, route: Route, service: Service
 ) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         started = time.perf_counter()
         try:
-            content = await _content(request)
+            content = await _content(request, route.body_bytes)
             body = await service.parsed(len(content), lambda: _json(content))
-            reply = _reply(200, await _while_connected(request, handler(body, len(content))))
+            reply = _reply(200, await _while_connected(request, route.handler(body, len(content))))
         except Refused as refused:
             reply = _reply(refused.status, {"detail": refused.detail})
         except UserError as error:
@@ -116,16 +128,23 @@ def _endpoint(
         except Exception:
             log(f"error in {path}: {traceback.format_exc()}")
             reply = _reply(500, {"detail": "The server failed. Its log says how."})
-        service.metrics.requests.labels(path, reply.status_code).inc()
+        _count(service, path, route, reply)
         service.metrics.seconds.labels(path).observe(time.perf_counter() - started)
         return reply
 
     return endpoint
 
 
-async def _content(request: Request) -> bytes:
-    too_large = Refused(413, f"The body is over {schema.BODY_BYTES:,} bytes.")
-    if int(request.headers.get("content-length", 0)) > schema.BODY_BYTES:
+def _count(service: Service, path: str, route: Route, reply: Response) -> None:
+    service.metrics.requests.labels(path, reply.status_code).inc()
+    if route.logs_refusals and reply.status_code not in (200, 500):
+        detail = json.loads(bytes(reply.body))["detail"]
+        log(f"warning: {path} was refused with status {reply.status_code}. {printable(detail)}")
+
+
+async def _content(request: Request, most: int) -> bytes:
+    too_large = Refused(413, f"The body is over {most:,} bytes.")
+    if int(request.headers.get("content-length", 0)) > most:
         raise too_large
     now = asyncio.get_running_loop().time
     deadline = now() + schema.BODY_SECONDS
@@ -134,7 +153,7 @@ async def _content(request: Request) -> bytes:
         async with asyncio.timeout(schema.SILENT_SECONDS) as patience:
             async for part in request.stream():
                 content += part
-                if len(content) > schema.BODY_BYTES:
+                if len(content) > most:
                     raise too_large
                 patience.reschedule(min(now() + schema.SILENT_SECONDS, deadline))
     except ClientDisconnect as error:

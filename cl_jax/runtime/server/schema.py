@@ -37,9 +37,7 @@ class PredictRequest(_Request):
 class ExtractRequest(_Request):
     """A document is a text, or an object with `text`, and perhaps `id` and `entities`."""
 
-    documents: list[Any] = pydantic.Field(
-        validation_alias=pydantic.AliasChoices("documents", "rows")
-    )
+    documents: list[Any]
     threshold: _Share | None = None
 
 

@@ -100,7 +100,7 @@ class Service:
             kind="relation" if served.pipeline.pairs else "text",
             exported=self.watcher.source.exported,
             classes=list(served.pipeline.labels),
-            threshold=served.pipeline.threshold,
+            threshold=served.pipeline.rule.threshold,
             limits={
                 "body_bytes": schema.BODY_BYTES,
                 "rows": schema.ROWS,

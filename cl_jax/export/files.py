@@ -1,0 +1,106 @@
+"""An export's networks, settings and model card."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, cast
+
+import jax
+import jinja2
+import numpy as np
+
+import cl_jax
+from cl_jax.core.arrays import Params, PyTree
+from cl_jax.core.rows import Batch
+from cl_jax.export import code, translate
+from cl_jax.loading.pipeline import ModelPipeline, OwnScores
+from cl_jax.models import network
+from cl_jax.models.pretrained import Pretrained
+from cl_jax.models.sentences import SentenceModel
+from cl_jax.runtime import export as runtime
+from cl_jax.runtime.errors import UserError
+
+
+def write(pipeline: ModelPipeline, number: int, folder: Path, *, int8: bool) -> None:
+    try:
+        if pipeline.own_scores:
+            _write_head(pipeline.own_scores, pipeline.width, folder / runtime.HEAD)
+        _write_encoder(pipeline, folder / "encoder.onnx", int8)
+    except NotImplementedError as error:
+        raise UserError(f"The model uses an operation that cannot be exported: {error}.") from error
+    tokenizer = pipeline.template.tokenizer
+    model = pipeline.version.settings
+    rule, arrays = pipeline.rule.stored()
+    settings = {
+        "format": runtime.FORMAT,
+        "version": number,
+        "int8": int8,
+        "kind": "relation" if model.pairs else "text",
+        "model_kind": model.kind,
+        "labels": pipeline.labels,
+        "threshold": pipeline.rule.threshold,
+        "rule": rule,
+        "joins": pipeline.type_rules.joins,
+        "types": pipeline.type_rules.seen,
+        "width": pipeline.width,
+        "window": pipeline.encoder.model.window,
+        "most_tokens": pipeline.most_tokens,
+        "prompt": dataclasses.asdict(pipeline.template.prompt),
+        "special_tokens": tokenizer.special._asdict(),
+        "text_columns": pipeline.text_columns,
+        "email": pipeline.email,
+        "probes": pipeline.engine.probes,
+        "reading": model.own.get("reading"),
+    }
+    np.savez(folder / runtime.RULE, allow_pickle=False, **arrays)
+    (folder / runtime.SETTINGS).write_text(json.dumps(settings, indent=1) + "\n")
+    (folder / "tokenizer.json").write_text(tokenizer.backend.to_str(), encoding="utf-8")
+    code.write(folder)
+
+
+def write_card(pipeline: ModelPipeline, check: Mapping[str, Any], folder: Path) -> None:
+    source = resources.files(__package__).joinpath("card.md.jinja").read_text("utf-8")
+    settings = pipeline.version.settings
+    encoder = settings.encoder
+    # The labels are indented as code, so that they stay text.
+    labels = [f"    {json.dumps(label, ensure_ascii=False)}" for label in pipeline.labels]
+    card = jinja2.Template(source, keep_trailing_newline=True).render(
+        check=check,
+        settings=settings,
+        rule=pipeline.rule,
+        encoder=encoder.name if encoder.revision else Path(encoder.name).name,
+        labels="\n".join(labels),
+        release=cl_jax.__version__,
+    )
+    (folder / "README.md").write_text(card, encoding="utf-8")
+
+
+def _write_encoder(pipeline: ModelPipeline, path: Path, int8: bool) -> None:
+    model = cast(Pretrained, pipeline.engine.model).unrolled()
+    rows, length = jax.export.symbolic_shape("rows, length")
+    shapes: dict[str, Any] = dict.fromkeys(
+        ("tokens", "positions", "types", "slots"), (rows, length)
+    )
+    shapes |= {"readout": (rows, 1), "entities": (rows, 1, 2, 2)}
+
+    def features(params: Params, **inputs: jax.Array) -> dict[str, jax.Array]:
+        batch = Batch(**inputs, rows=inputs["readout"])
+        if isinstance(model, SentenceModel):
+            insides = zip(
+                ("states", "attention", "tags"), model.insides(params, batch), strict=True
+            )
+            return {name: array for name, array in insides if array.shape[-1] != 0}
+        return {"features": model.features(params, batch, None, None).squeeze(1)}
+
+    inputs = {name: jax.ShapeDtypeStruct(shape, np.int32) for name, shape in shapes.items()}
+    translate.save(features, network.unstacked(pipeline.weights.params), inputs, path, int8)
+
+
+def _write_head(own: OwnScores, width: int, path: Path) -> None:
+    def outputs(arrays: PyTree, features: jax.Array) -> dict[str, jax.Array]:
+        return {"scores": own.function(arrays, features)}
+
+    features = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("rows"), width), np.float32)
+    translate.save(outputs, own.arrays, {"features": features}, path)

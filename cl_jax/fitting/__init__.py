@@ -1,0 +1,1 @@
+"""The statistics that every kind of model is fitted with, in NumPy."""

@@ -1,0 +1,61 @@
+"""The encoder of a model of documents, which reads a sentence once for its entities and pairs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cl_jax.inference.devices import Devices
+from cl_jax.inference.sentences import SentenceEngine
+from cl_jax.loading.encoder import LONGEST_WINDOW, LoadedEncoder
+from cl_jax.models.pretrained import Pretrained
+from cl_jax.models.sentences import SentenceModel
+from cl_jax.runtime.documents.reading import Reading
+from cl_jax.runtime.documents.words import WordReader
+from cl_jax.runtime.records.record import Record
+from cl_jax.runtime.tokens.templates import SENTENCE_ALONE, Prompt
+from cl_jax.runtime.tokens.tokenizer import Tokenizer
+
+_SENTENCES_AT_ONCE = 128
+_BYTES_REMEMBERED = 2**29
+
+
+class DocumentsEncoder(LoadedEncoder):
+    model: SentenceModel
+    engine: SentenceEngine
+
+    def prompt(self) -> Prompt:
+        return Prompt(SENTENCE_ALONE)
+
+    def window(self) -> int:
+        return LONGEST_WINDOW
+
+    def reading_through(self, tokenizer: Tokenizer) -> Tokenizer:
+        self.reading = Reading.of(self.settings.own["reading"], tokenizer)
+        return self.reading.tokenizer
+
+    def view(self, model: Pretrained) -> SentenceModel:
+        return SentenceModel.of(model, self.reading)
+
+    def new_engine(self) -> SentenceEngine:
+        return SentenceEngine(self.model, Devices(), self.reading)
+
+    def read(self, sentences: Sequence[Record], pairs: Sequence[Record]) -> list[np.ndarray]:
+        """Gives each sentence's words and then each pair's feature, in float16."""
+        by_text: dict[str, list[int]] = {}
+        records = [*sentences, *pairs]
+        for place, record in enumerate(records):
+            by_text.setdefault(record.text, []).append(place)
+        groups, found = list(by_text.values()), {}
+        for start in range(0, len(groups), _SENTENCES_AT_ONCE):
+            places = [n for group in groups[start : start + _SENTENCES_AT_ONCE] for n in group]
+            of_sentences = [place for place in places if place < len(sentences)]
+            of_pairs = [place for place in places if place >= len(sentences)]
+            passes = self.engine.passes(self.frozen.params, packed=False)
+            passes = passes.remembering(_BYTES_REMEMBERED)
+            reader = WordReader(passes, self.template.tokenizer, self.model.window)
+            arrays = reader.states([records[place].text for place in of_sentences])
+            if rows := self.tokens([records[place] for place in of_pairs]):
+                arrays += list(passes.of_rows(rows))
+            for place, array in zip(of_sentences + of_pairs, arrays, strict=True):
+                found[place] = array.astype(np.float16)
+        return [found[place] for place in range(len(records))]

@@ -1,0 +1,144 @@
+"""Fitting the entity recognizer. A type learns only from the sentences that were checked for it."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from cl_jax.fitting import curve
+from cl_jax.fitting.threshold import Tried
+from cl_jax.kinds.documents import quadratic
+from cl_jax.kinds.documents.quadratic import Problem
+from cl_jax.runtime.documents import recognizer
+from cl_jax.runtime.documents.passes import Part
+from cl_jax.runtime.documents.recognizer import FIRST, INSIDE, LAST, Recognizer
+from cl_jax.runtime.documents.words import WordSpan
+from cl_jax.runtime.vectors import logistic
+from cl_jax.storage.table import Table
+
+WORD_STATES = "word_states"
+_PENALTY = 0.05
+# Where the weights of `recognizer.candidates`' clues start, and how far they may usually stray.
+_USUAL_WEIGHTS = -4.0, 0.0, 0.0, 4.0, 5.0, 0.0, -2.0, -1.5, -4.0, -3.5, 0.5, 0.0, 0.0
+_SPREAD = np.full(recognizer.CLUES, 2.2)
+_THRESHOLDS = np.array([0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4])
+_SPARE_WORDS = 4
+_LONGEST_ENTITY = 48
+# The first stage takes time by the cube of its words, so a type's has about so many. It also has
+# the first so many sentences with that type, lest a rare type be lost.
+_SAMPLED_WORDS = 4000
+_SAMPLED_SENTENCES = 20
+_MOST_WORDS = 200_000
+
+
+class _Sentence(NamedTuple):
+    digest: bytes
+    entities: frozenset[WordSpan]
+    checked: frozenset[str]
+    states: np.ndarray
+
+
+def fit(table: Table, width: int, earlier: Recognizer | None) -> Recognizer | None:
+    """Gives None if no sentence has an entity. An `earlier` one's first stage may serve again."""
+    types = tuple(table.entity_counts)
+    if not types:
+        return None
+    sentences = [
+        _Sentence(d, cast(frozenset[WordSpan], row.verdict.has), row.verdict.checked, states)
+        for d, row in table.items()
+        if (states := row.arrays.get(WORD_STATES)) is not None
+    ]
+    sample, every = (_first(sentences, types, words) for words in (_SAMPLED_WORDS, _MOST_WORDS))
+    listed = [(s.digest, sorted(s.entities), sorted(s.checked)) for s in sample]
+    checksum = quadratic.checksum(repr((types, listed)).encode())
+    if earlier and earlier.sample == checksum:
+        fitted = dataclasses.replace(earlier, scorer=quadratic.only_first_stage(earlier.scorer))
+    else:
+        fitted = _first_stage(sample, types, width, checksum)
+    if sum(len(s.checked) for s in every) > sum(len(s.checked) for s in sample):
+        problem = _problem(every, types, *fitted.scorer[:2])
+        scorer = quadratic.with_second_stage(fitted.scorer, problem)
+        fitted = dataclasses.replace(fitted, scorer=scorer)
+    return dataclasses.replace(fitted, longest=_longest(every), nestings=_nestings(every))
+
+
+def _first(sentences: Sequence[_Sentence], types: Sequence[str], words: int) -> list[_Sentence]:
+    """Takes each type's first sentences. Each counts as checked for the types that took it."""
+    taken: dict[bytes, set[str]] = {}
+    for kind in types:
+        checked = [sentence for sentence in sentences if kind in sentence.checked]
+        fitting = (np.cumsum([len(sentence.states) for sentence in checked]) <= words).sum()
+        having = [s for s in checked if any(entity.type == kind for entity in s.entities)]
+        for sentence in checked[:fitting] + having[:_SAMPLED_SENTENCES]:
+            taken.setdefault(sentence.digest, set()).update(sentence.checked.intersection(types))
+    return [s._replace(checked=frozenset(taken[s.digest])) for s in sentences if s.digest in taken]
+
+
+def _problem(
+    sentences: Sequence[_Sentence], types: Sequence[str], center: np.ndarray, scale: np.ndarray
+) -> Problem:
+    lengths = [len(sentence.states) for sentence in sentences]
+    checked = np.array([[kind in sentence.checked for kind in types] for sentence in sentences])
+    return Problem(
+        rows=np.concatenate([recognizer.in_context(s.states, center, scale) for s in sentences]),
+        targets=np.concatenate([_targets(sentence, types) for sentence in sentences]),
+        checked=checked.repeat(lengths, axis=0).repeat(3, axis=1),
+        sentences=np.arange(len(sentences)).repeat(lengths),
+    )
+
+
+def _targets(sentence: _Sentence, types: Sequence[str]) -> np.ndarray:
+    targets = np.zeros((len(sentence.states), len(types), 3), bool)
+    for first, last, kind in sentence.entities:
+        of_type = targets[:, types.index(kind)]
+        of_type[first : last + 1, INSIDE] = True
+        of_type[first, FIRST] = True
+        of_type[last, LAST] = True
+    return targets.reshape(len(targets), -1)
+
+
+def _first_stage(
+    sentences: Sequence[_Sentence], types: tuple[str, ...], width: int, checksum: str
+) -> Recognizer:
+    states = np.concatenate([sentence.states[:, :width] for sentence in sentences])
+    standardized_by = quadratic.standardizer(states, [Part(width, 1.0)])
+    problem = _problem(sentences, types, *standardized_by)
+    offsets = problem.targets.sum(axis=0) / np.maximum(problem.checked.sum(axis=0), 1)
+    scorer, held_out = quadratic.first_stage(problem, standardized_by, offsets, _PENALTY)
+
+    longest, nestings = _longest(sentences), _nestings(sentences)
+    by_sentence = np.split(held_out, np.cumsum([len(s.states) for s in sentences])[:-1])
+    tried = [
+        recognizer.candidates(scores, sentence.states[:, width:], types, longest)
+        for sentence, scores in zip(sentences, by_sentence, strict=True)
+    ]
+    both = list(zip(sentences, tried, strict=True))
+    truths = np.array([span in s.entities for s, (spans, _) in both for span in spans], bool)
+    clue_weights = curve.fit(np.concatenate([c for _, c in tried]), truths, _USUAL_WEIGHTS, _SPREAD)
+
+    found = [
+        (chance, span in sentence.entities)
+        for sentence, (spans, clues) in both
+        for chance, span in recognizer.chosen(spans, logistic(clues @ clue_weights), 0.1, nestings)
+    ]
+    chances, is_right = np.array(found).reshape(-1, 2).T
+    answers = Tried(chances, is_right > 0, wanted=sum(len(s.entities) for s in sentences))
+    # Held-out sentences repeat taught names, so they score higher than new names will.
+    threshold = float(answers.nearly_best(0.995, _THRESHOLDS).min())
+    return Recognizer(types, scorer, clue_weights, threshold, longest, nestings, checksum)
+
+
+def _longest(sentences: Sequence[_Sentence]) -> int:
+    sizes = (e.last - e.first + 1 for sentence in sentences for e in sentence.entities)
+    return min(max(sizes) + _SPARE_WORDS, _LONGEST_ENTITY)
+
+
+def _nestings(sentences: Sequence[_Sentence]) -> frozenset[tuple[str, str]]:
+    return frozenset(
+        (outer.type, inner.type)
+        for sentence in sentences
+        for outer, inner in itertools.permutations(sentence.entities, 2)
+        if outer.holds(inner)
+    )

@@ -1,0 +1,109 @@
+"""The kind of model that finds entities and their relations in raw text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from cl_jax.kinds.documents import entities, facts, relations
+from cl_jax.kinds.documents.encoder import DocumentsEncoder
+from cl_jax.kinds.documents.entities import WORD_STATES
+from cl_jax.kinds.kind import DEFAULT_METHOD, Choices, Doubt, Edit, Judged, Kind, Lesson, Statement
+from cl_jax.loading import new_model, presets
+from cl_jax.loading.encoder import LoadedEncoder
+from cl_jax.loading.pipeline import ModelPipeline
+from cl_jax.runtime.answers import Answer
+from cl_jax.runtime.documents.reading import PRESENT_READING
+from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.records.record import Record
+from cl_jax.runtime.rules import DocumentsRule, Rule
+from cl_jax.storage.table import FEATURE
+from cl_jax.storage.version import Settings, Version
+
+_GUESSES = 3
+
+
+class Documents(Kind):
+    """Its table has a row for each annotated sentence, and one for each pair of its entities."""
+
+    name = DocumentsRule.name
+
+    def settings(self, choices: Choices, lesson: Lesson, encoder: str | None) -> Settings | None:
+        if not lesson.documents or choices.method not in (None, DEFAULT_METHOD):
+            return None
+        method = new_model.method_settings(DEFAULT_METHOD, {}, pairs=True)
+        english = presets.ENCODER_OF_DOCUMENTS
+        record = presets.choose(
+            encoder, choices.prefix, lesson.samples(), pairs=True, english=english
+        )
+        return Settings(self.name, True, record, method, own={"reading": PRESENT_READING})
+
+    def require(self, choices: Choices, settings: Settings) -> None:
+        if choices.settings:
+            raise UserError("A model of documents has no setting for --set to change.")
+        super().require(choices, settings)
+
+    def own_after_migration(self, settings: Settings) -> dict[str, Any]:
+        return settings.own | {"reading": PRESENT_READING}
+
+    def load(self, settings: Settings, folder: Path) -> LoadedEncoder:
+        return DocumentsEncoder(settings, folder)
+
+    def facts(self, lesson: Lesson, version: Version) -> list[Statement]:
+        return facts.statements(lesson, version)
+
+    def update(self, edit: Edit, encoder: LoadedEncoder) -> Version:
+        table = edit.after.table
+        sentences = {d: r for d, r in edit.lacking(WORD_STATES).items() if table[d].is_sentence}
+        pairs = {d: r for d, r in edit.lacking(FEATURE).items() if not table[d].is_sentence}
+        arrays = cast(DocumentsEncoder, encoder).read(
+            list(sentences.values()), list(pairs.values())
+        )
+        read = {
+            digest: table[digest].with_arrays(
+                **{WORD_STATES if digest in sentences else FEATURE: x}
+            )
+            for digest, x in zip([*sentences, *pairs], arrays, strict=True)
+        }
+        return edit.after.replace(table=table.with_rows(read))
+
+    def fit(self, version: Version, encoder: LoadedEncoder) -> Rule:
+        model, earlier = cast(DocumentsEncoder, encoder).model, cast(DocumentsRule, version.rule)
+        recognizer = entities.fit(version.table, model.word_width, earlier.entities)
+        return relations.fit(version, model.parts, earlier).replace(entities=recognizer)
+
+    def pipeline(self, version: Version, encoder: LoadedEncoder) -> ModelPipeline:
+        pipeline = ModelPipeline(version, encoder)
+        engine = cast(DocumentsEncoder, encoder).engine
+        pipeline.passes = engine.passes(pipeline.weights.params, packed=True)
+        return pipeline
+
+    def judge(self, record: Record, gold: Sequence[str], answer: Answer) -> list[Judged]:
+        """A pair with two relations is two rows. One across sentences is never found."""
+        if record.across_sentences:
+            return [Judged(gold[0], None, 0.0)]
+        for scored in answer.get("labels", ()):
+            if scored["label"] in gold:
+                return [Judged(scored["label"], scored["label"], scored["score"])]
+        return super().judge(record, gold, answer)
+
+    def audit(
+        self, version: Version, encoder: LoadedEncoder, records: Mapping[bytes, Record]
+    ) -> Iterator[Doubt]:
+        """It looks for related pairs that another relation fits better."""
+        table, names = version.table, version.classes.names()
+        related = [d for d in table.having(FEATURE, sorted(records)) if table[d].labels]
+        pairs = relations.Pairs.of(
+            version, sorted({*relations.taught_pairs(version)[1].digests, *related})
+        )
+        if not related:
+            return
+        _, held_out = relations.first_stage(
+            version, pairs, cast(DocumentsEncoder, encoder).model.parts
+        )
+        for digest, holds, scores in zip(pairs.digests, pairs.holds, held_out, strict=True):
+            if digest in records and holds.any() and not holds[scores.argmax()]:
+                guesses = [names[c] for c in np.argsort(-scores, kind="stable")[:_GUESSES]]
+                margin = float(scores.max() - scores[holds].max())
+                yield Doubt(records[digest], table[digest].labels[0], guesses, margin)

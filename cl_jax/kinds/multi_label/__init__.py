@@ -1,0 +1,1 @@
+"""Any number of labels a row, each with regressions of its own."""

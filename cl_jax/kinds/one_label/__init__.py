@@ -1,0 +1,1 @@
+"""One label a row, from a head that a method teaches."""

@@ -1,0 +1,29 @@
+"""What the kinds that read plain texts share."""
+
+import numpy as np
+
+from cl_jax.kinds.kind import Edit
+from cl_jax.loading.encoder import LoadedEncoder
+from cl_jax.storage.version import Version
+
+_LENGTH = "length"
+# If the usual taught text has no more characters, a passage of an e-mail is its like.
+_LONGEST_PASSAGE = 250
+
+
+def with_lengths(version: Version, edit: Edit, encoder: LoadedEncoder) -> Version:
+    """Notes how long each new text's message is."""
+    if version.settings.pairs:
+        return version
+    lengths = {d: len(encoder.as_read(record).text) for d, record in edit.lacking(_LENGTH).items()}
+    table = version.table
+    noted = {d: table[d].with_arrays(length=np.array([n], np.int32)) for d, n in lengths.items()}
+    return version.replace(table=table.with_rows(noted))
+
+
+def are_short(version: Version) -> bool:
+    """A model that has only its classes' names counts as one of short texts."""
+    table = version.table
+    lengths = table.stacked(_LENGTH, table.having(_LENGTH, table), 1)
+    is_short = not len(lengths) or np.median(lengths) <= _LONGEST_PASSAGE
+    return bool(is_short and not version.settings.pairs)

@@ -1,0 +1,180 @@
+"""What every rule is: the last step of a model, from features to answers."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from ..answers import Answer, AnswerOptions, Scored
+from ..limits import DIGITS
+from ..vectors import unit
+
+if TYPE_CHECKING:
+    from ..documents.recognizer import Recognizer
+
+Arrays = Mapping[str, np.ndarray]
+Json = Mapping[str, Any]
+RULED_OUT = 1e3
+
+
+class Inputs(NamedTuple):
+    """What is known of n rows that are to be answered.
+
+    Attributes:
+      gaps: `[n]`, each row's `Record.gap`.
+      fits: `[n, classes]`, false where a relation does not join the row's entity types.
+      method_scores: `[n, classes]`, if the model's method scores in a way of its own.
+    """
+
+    texts: Sequence[str]
+    features: np.ndarray
+    gaps: np.ndarray
+    fits: np.ndarray
+    method_scores: np.ndarray | None = None
+
+
+class PrecisionTarget(NamedTuple):
+    """A threshold that `calibrate` has set. Shares are in percent.
+
+    Attributes:
+      precision, confidence: what was asked for; None for a threshold that the user chose.
+      rows, coverage: the labelled rows that it was set on, and the share of them that it answers.
+      stale: whether the model has been taught since.
+    """
+
+    threshold: float
+    precision: float | None = None
+    confidence: float | None = None
+    rows: int = 0
+    coverage: float | None = None
+    stale: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Rule(abc.ABC):
+    """It runs in NumPy, in a model and in its export alike. The classes are in order of name.
+
+    Attributes:
+      name: that of its kind of model.
+      gives_sets: whether a row has any number of labels, all of which an answer lists.
+      fitted_threshold: the one that holds while there is no `target`.
+      held_out_rows: how many rows its curves were fitted on. With none, it never abstains.
+      by_passage: whether its texts were so short that an e-mail is scored a passage at a time.
+    """
+
+    name: ClassVar[str]
+    gives_sets: ClassVar[bool] = False
+    lowest_useful_threshold: ClassVar[float] = 0.0
+    fitted_threshold: float = 0.0
+    held_out_rows: int = 0
+    target: PrecisionTarget | None = None
+    by_passage: bool = False
+
+    @abc.abstractmethod
+    def probabilities(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """Gives `[n, classes]` twice: scores to rank by, and each class's chance of being right."""
+
+    @abc.abstractmethod
+    def own_parts(self) -> tuple[Json, Arrays]:
+        """Gives the subclass's fields, under keys that never change."""
+
+    @classmethod
+    @abc.abstractmethod
+    def own_fields(cls, values: Json, arrays: Arrays) -> dict[str, Any]:
+        """Undoes `own_parts`."""
+
+    def stored(self) -> tuple[Json, Arrays]:
+        values, arrays = self.own_parts()
+        target = self.target and self.target._asdict()
+        shared = {"threshold": self.fitted_threshold, "rows": self.held_out_rows, "target": target}
+        return {**values, **shared, "by_passage": self.by_passage}, arrays
+
+    @classmethod
+    def restored(cls, values: Json, arrays: Arrays) -> Self:
+        return cls(
+            fitted_threshold=values["threshold"],
+            held_out_rows=values["rows"],
+            target=values["target"] and PrecisionTarget(**values["target"]),
+            by_passage=values["by_passage"],
+            **cls.own_fields(values, arrays),
+        )
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def threshold(self) -> float:
+        return self.target.threshold if self.target else self.fitted_threshold
+
+    @property
+    def knows_out_of_scope(self) -> bool:
+        """Whether it has learnt from rows of no class."""
+        return True
+
+    @property
+    def recognizer(self) -> "Recognizer | None":
+        """What finds entities, if documents have taught that."""
+        return None
+
+    def points(self, features: np.ndarray) -> np.ndarray:
+        """Places features where the model compares rows, at length one."""
+        return unit(features)
+
+    def doubts(self, probabilities: np.ndarray) -> np.ndarray:
+        """Gives `[n]` numbers that are near 1 for a close call, and near 0 for a clear one."""
+        best = -np.sort(-probabilities, axis=1)[:, :2]
+        return best[:, 1:].sum(axis=1) / best[:, 0].clip(1e-30)
+
+    def strengths(
+        self, features: np.ndarray, scores: np.ndarray, probabilities: np.ndarray
+    ) -> np.ndarray:
+        """Says for each of n passages how clearly it asks for something that the model knows."""
+        return scores.max(axis=1, initial=0)
+
+    def of_passages(self, values: np.ndarray) -> np.ndarray:
+        """Gives a text's `[classes]` scores or chances from its passages', the best first."""
+        return values[0]
+
+    def threshold_for(self, options: AnswerOptions) -> float:
+        if not options.abstain:
+            return 0.0
+        return self.threshold if options.threshold is None else options.threshold
+
+    def answers(
+        self,
+        labels: Sequence[str],
+        scores: np.ndarray,
+        probabilities: np.ndarray,
+        options: AnswerOptions,
+    ) -> list[Answer]:
+        """Gives the best class, unless its chance is under the threshold."""
+        if options.top_k:
+            ranked = np.argsort(-scores, axis=1, kind="stable")[:, : options.top_k]
+        else:
+            ranked = scores.argmax(axis=1)[:, None]
+        shown = np.take_along_axis(probabilities, ranked, axis=1).astype(float).round(DIGITS)
+        threshold = self.threshold_for(options)
+        answers = []
+        for columns, values in zip(ranked.tolist(), shown.tolist(), strict=True):
+            label = None if values[0] < threshold else labels[columns[0]]
+            answer = Answer(label=label, score=values[0])
+            if options.top_k:
+                both = zip(columns, values, strict=True)
+                answer["top"] = [Scored(label=labels[c], score=value) for c, value in both]
+            answers.append(answer)
+        return answers
+
+    def no_answer(self, reason: str) -> Answer:
+        return Answer(label=None, score=0.0, reason=reason)
+
+
+def named(prefix: str, part: object, keys: Sequence[str]) -> dict[str, np.ndarray]:
+    """Gives those of a part's arrays that it has, for `own_parts`."""
+    arrays = {f"{prefix}{key}": getattr(part, key, None) for key in keys}
+    return {key: np.asarray(array) for key, array in arrays.items() if array is not None}
+
+
+def under(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
+    return {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
