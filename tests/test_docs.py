@@ -25,8 +25,11 @@ from cl_jax.models import architectures
 from cl_jax.runs import results
 from cl_jax.runs.report import comparison
 from tests.helpers import TOPICS, arguments, text_rows, write_encoder
-from tests.test_released import MODULES
 
+MODULES = ["cl_jax"]
+MODULES += [
+    f"cl_jax.{name}" for name in ("method", "models.ibca", "sklearn", "steps", "transforms")
+]
 DOCS = Path(__file__).parents[1] / "docs"
 
 

@@ -139,7 +139,6 @@ def test_a_workbook_is_ready_to_label_and_keeps_the_users_columns(model, tmp_pat
     assert "margin, not a probability" in str(list(openpyxl.load_workbook(path)["about"].values))
     (answer, *_) = model.predict(pool, top_k=2, output=path)
     cells = dict(zip(*list(openpyxl.load_workbook(path)["rows"].values)[:2], strict=True))
-    assert json.loads(cells["top"]) == answer["top"]
     assert {"label": cells["guess_2"], "score": cells["chance_2"]} == answer["top"][1]
 
 

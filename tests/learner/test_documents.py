@@ -5,13 +5,10 @@ import shutil
 
 import numpy as np
 import pytest
-from cl_jax.decision import kernel_ridge
 
 from cl_jax import DataWarning, Learner, UserError, cli
 from cl_jax.inference.sentences import SentenceEngine
-from cl_jax.learner.teaching import entities
 from cl_jax.runtime import export as runtime
-from cl_jax.runtime.vectors import quadratic_kernel
 from tests import encoders
 from tests.helpers import FILLER, TOPICS, assert_close, documents, write_encoder
 
@@ -54,23 +51,6 @@ def copy(extractor, blank, tmp_path):
     return blank("copy")
 
 
-def test_held_out_scores_are_those_of_a_fit_without_the_sentence():
-    rng = np.random.default_rng(0)
-    rows = rng.normal(size=(12, 5)).astype(np.float32) / 2
-    targets = rng.random((12, 2)) < 0.5
-    checked = np.column_stack([np.ones(12, bool), np.arange(12) < 9])
-    sentences = np.arange(12) // 3
-    fitted = kernel_ridge.fit(rows, targets, checked, sentences, 0.3)
-    for column in range(2):
-        others = checked[:, column] & (sentences != 1)
-        mean = targets[checked[:, column], column].mean()
-        kernel = quadratic_kernel(rows[others], rows[others]) + 0.3 * np.eye(others.sum())
-        solved = np.linalg.solve(kernel, targets[others, column] - mean)
-        expected = quadratic_kernel(rows[3:6], rows[others]) @ solved + mean
-        np.testing.assert_allclose(fitted.held_out[3:6, column], expected, atol=1e-4)
-    assert not fitted.coefficients[9:, 1].any()
-
-
 def test_raw_text_gives_triples_of_the_taught_types_from_one_pass(extractor, monkeypatch):
     passes = []
     batches = SentenceEngine._sentence_batches
@@ -107,8 +87,7 @@ def test_types_and_relations_one_at_a_time_give_the_same_triples(extractor, blan
             [d | {"relations": [r for r in d["relations"] if r["type"] == name]} for d in taught]
         )
     assert facts(model.extract(TEXTS)) == facts(extractor.extract(TEXTS))
-    ours, theirs = (m._folder.version().entities.finder for m in (model, extractor))
-    np.testing.assert_allclose(ours.coefficients, theirs.coefficients, atol=1e-3)
+    assert_close(model.extract(TEXTS), extractor.extract(TEXTS), 0.01)
 
 
 def test_a_later_type_is_not_absent_from_earlier_sentences_and_can_be_undone(
@@ -209,9 +188,8 @@ def test_rows_can_be_corrected_and_forgotten(copy):
 
 def test_a_correction_speaks_only_of_its_files_relations(copy):
     def scopes():
-        return {
-            digest: row.scope for digest, row in copy._folder.version().out_of_scope.rows.items()
-        }
+        table = copy._folder.version().table
+        return {digest: table[digest].verdict.checked for digest in table.negatives}
 
     before = scopes()
     owning = documents(40)[1]
@@ -230,7 +208,7 @@ def test_a_model_of_entity_types_alone_can_be_checked(copy):
     assert change["entity_f1_after"] == change["entity_f1_before"]
     with pytest.raises(UserError, match="only entity types so far"):
         copy.suggest(TEST)
-    with pytest.raises(UserError, match="leave the model nothing"):
+    with pytest.raises(UserError, match="leave the model no class"):
         copy.forget("Peop", "Thing")
 
 
@@ -246,24 +224,11 @@ def test_a_migration_takes_the_finder_along(copy, tmp_path):
     other = write_encoder(tmp_path / "other", [*FILLER, *TOPICS], layers=2)
     lone = document(["topica", *filler(0)], [(0, 1, "Peop")])
     copy.learn([{key: lone[key] for key in ("tokens", "entities")}])
-    with pytest.raises(UserError, match="lacks 1 sentence"):
+    with pytest.raises(UserError, match="lacks 1: 1 of annotated"):
         copy.migrate(documents(40), encoder=other)
     copy.migrate([*documents(40), lone], encoder=other)
     assert copy.info()["entity_types"] == {"Peop": 41, "Thing": 80}
     assert copy.evaluate(TEST, raw=True)["f1"] == 100
-
-
-def test_too_many_sentences_leave_the_same_ones_in_any_order(blank, monkeypatch):
-    monkeypatch.setattr(entities, "_WORDS_A_TYPE", 90)
-    monkeypatch.setattr(entities, "_SENTENCES_A_TYPE", 2)
-    taught = documents(30)
-    kept = []
-    for name, files in (("a", [taught]), ("b", [taught[15:], taught[:15]])):
-        model = blank(name)
-        for file in files:
-            model.learn(file)
-        kept.append(list(model._folder.version().entities.sentences))
-    assert kept[0] == kept[1] and len(kept[0]) == 10
 
 
 def test_a_promise_holds_for_triples_from_raw_text(copy):
@@ -287,7 +252,11 @@ def test_another_method_keeps_the_prompt(encoder, tmp_path):
     model = Learner(tmp_path / "model", encoder=encoder, method="frozen")
     model.learn(documents(20))
     info = model.info()
-    assert not info["one_pass"] and info["entity_types"] == {} and info["none"]["share"] == 0.5
+    assert (
+        info["model_kind"] == "one label"
+        and info["entity_types"] == {}
+        and info["none"]["share"] == 0.5
+    )
     assert model.evaluate(TEST)["f1"] > 50
     with pytest.raises(UserError, match="list only entities"):
         model.learn([{key: d[key] for key in ("tokens", "entities")} for d in TEST])

@@ -33,7 +33,7 @@ def test_an_export_answers_as_its_model_does_without_jax_or_taught_text(new, tmp
     model, rows, folder = new(), text_rows(TOPICS[:4]), tmp_path / "export"
     model.learn(rows + [(t, "oos") for t, _ in text_rows(["topice"])], keep_rows=True, none="oos")
     assert cli.main(["export", str(tmp_path / "new"), str(folder)]) == 0
-    assert "100% of best labels" in capsys.readouterr().out
+    assert "100% of answers" in capsys.readouterr().out
     line = [sys.executable, "-c", ALONE, folder]
     found = json.loads(subprocess.check_output(line, input=json.dumps(ROWS).encode()))
     assert_close(found, model.predict(ROWS, top_k=2))

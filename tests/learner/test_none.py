@@ -1,7 +1,9 @@
 import pytest
 
 from cl_jax import DataWarning, UserError
+from cl_jax.kinds.kind import Judged
 from cl_jax.quality import evaluation
+from cl_jax.quality.judged import JudgedRow
 from cl_jax.runtime.records.record import Record
 from tests.helpers import TOPICS, assert_close, text_rows
 
@@ -66,7 +68,8 @@ def test_rows_move_into_and_out_of_none(model):
         12,
     )
     with pytest.warns(DataWarning, match="is taught as 'topicb', and stays so"):
-        assert not model.learn(strays[:1])["changed"]
+        model.learn(strays[:1])
+    assert model.info()["classes"] == info["classes"] and model.info()["none"] == info["none"]
 
 
 def test_none_rows_alone_make_no_model(new):
@@ -80,7 +83,11 @@ def test_an_unrelated_class_turns_no_right_answer_into_an_abstention(model):
 
 
 def scored(rows, marks=()):
-    return evaluation.evaluation([(Record("", None, g, None, ""), a) for g, a in rows], (), marks)
+    def judged(gold, given):
+        unit = Judged(None if gold in marks else gold, given, 1.0)
+        return JudgedRow(Record("", None, gold, None, ""), [unit], gold)
+
+    return evaluation.evaluation([judged(*row) for row in rows], (), marks)
 
 
 def test_precision_and_recall_leave_none_out():

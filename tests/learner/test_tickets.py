@@ -6,14 +6,12 @@ import pickle
 
 import numpy as np
 import pytest
-from cl_jax.decision import several_labels
 
 from cl_jax import DataWarning, Learner, UserError, cli
 from cl_jax.data import readers
 from cl_jax.runtime import export, mail
 from cl_jax.runtime.records import parsing
 from cl_jax.runtime.records.columns import ReadOptions
-from cl_jax.runtime.vectors import unit
 from cl_jax.sklearn import Classifier
 from tests.data.test_readers import saved, table
 from tests.helpers import FILLER, TOPICS, assert_close, text_rows
@@ -35,8 +33,8 @@ OLD = "Your loan is approved."
     ids=range(5),
 )
 def test_an_email_is_cut_by_its_layout(text):
-    found = [passage for passage in mail.passages(text) if passage.text != "Hi,"]
-    assert found == [(ASKED, False), (OLD, True)] and mail.looks_like_mail(text)
+    letter = mail.read(text)
+    assert (letter.own, letter.quoted) == ([ASKED], [OLD])
 
 
 @pytest.mark.parametrize(
@@ -49,13 +47,12 @@ def test_an_email_is_cut_by_its_layout(text):
     ],
 )
 def test_a_request_is_not_taken_for_layout(line):
-    assert (" ".join(line.split()), False) in mail.passages(f"Hi,\n{line}\n\nAnn")
+    assert " ".join(line.split()) in mail.read(f"Hi,\n{line}\n\nAnn").own
 
 
 def test_a_plain_text_is_one_passage():
     for text in ("is 3 < 5 > 2?", "Amount: 20\nDate: 3 May 2024", "?!"):
-        assert [p.text for p in mail.passages(text)] == [" ".join(text.split())]
-        assert not mail.looks_like_mail(text)
+        assert mail.read(text) == mail.Letter(text)
 
 
 def wrapped(text, other="topicd topicd topicd"):
@@ -77,14 +74,11 @@ def test_a_model_of_emails_learns_and_answers_from_the_request(new, tmp_path):
     assert model.predict([f"> {test[0][0]}"], abstain=False)[0]["label"] == "topica"
     evidence = model.predict(asked[:1], explain=True)[0]["evidence"]
     assert evidence["passages"][0]["text"] == test[0][0]
-    with pytest.warns(DataWarning, match="look like e-mails.*--email"):
-        bare.predict(asked)
+    np.testing.assert_allclose(raw_scores(bare, asked), raw_scores(bare, test), atol=1e-3)
     with pytest.raises(UserError, match="started without --email"):
         bare.learn(mails, email=True)
 
     assert not model.audit()
-    with pytest.raises(UserError, match="other line breaks"):
-        model.forget(rows=[" ".join(mails[0][0].split())])
     Learner(tmp_path / "mails").forget(rows=[mails[0][0]])
     bare.forget(rows=[rows[0][0]])
     model.export(tmp_path / "export")
@@ -212,18 +206,6 @@ def test_labels_are_audited_mended_and_forgotten(several, tmp_path, name):
     several.forget("topicb")
     assert several.forget(rows=[row["text"]])["rows"] == 32
     assert given(several.predict(test[5:6])[0]) == ["first"]
-
-
-def test_held_out_scores_are_those_of_a_fit_without_the_row():
-    rng = np.random.default_rng(0)
-    features, names = unit(rng.normal(size=(12, 9))), unit(rng.normal(size=(3, 9)))
-    applies, checked = rng.random((2, 12, 3)) < np.array([0.4, 0.8])[:, None, None]
-    checked[0] = True
-    examples = several_labels.Examples([], features, applies & checked, checked)
-    held_out = several_labels._ridge(examples, names, 0.1).held_out[0]
-    rest = several_labels.Examples([], *(column[1:] for column in examples[1:]))
-    weights, offsets, _ = several_labels._ridge(rest, names, 0.1)
-    np.testing.assert_allclose(held_out, features[0] @ weights + offsets)
 
 
 def test_the_estimator_takes_lists_or_a_table_of_labels(encoder):

@@ -24,7 +24,7 @@ def in_process(model, token=None, *, label_studio=False, teach=False, names=None
         watcher = stack.enter_context(Watcher(source, lambda loaded: Extractor(loaded, finding)))
         service = Service(watcher)
         teacher = stack.enter_context(Teacher(model._folder)) if teach else None
-        routes = Backend(service, teacher).routes() if label_studio else {}
+        routes = stack.enter_context(Backend(service, teacher).routes()) if label_studio else {}
         app = application(service, Access.checked("127.0.0.1", 0, token, **access), routes)
         yield stack.enter_context(TestClient(app, "http://127.0.0.1"))
 

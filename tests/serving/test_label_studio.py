@@ -55,7 +55,7 @@ def wait_for_rows(model, **counts):
 def test_it_suggests_choices_and_changes_nothing(model):
     before = files(model)
     with in_process(model, label_studio=True) as client:
-        name = client.post("/setup", json={"schema": CHOICES}).json()["model_version"]
+        assert client.post("/setup", json={"schema": CHOICES}).json()["model_version"]
         sure, close, empty = predictions(client, CHOICES, TAUGHT, "topicp wordt", None)
         submit(client, 1, TAUGHT, "topicb")
         assert client.post("/predict", json={"rows": [TAUGHT]}).json()["answers"]
@@ -65,7 +65,7 @@ def test_it_suggests_choices_and_changes_nothing(model):
     (result,) = sure["result"]
     assert (result["from_name"], result["value"]) == ("topic", {"choices": ["topica"]})
     assert close["score"] < sure["score"] and empty["result"] == []
-    assert sure["model_version"] == name and files(model) == before
+    assert sure["model_version"] == "cl_jax" and files(model) == before
 
 
 def test_submitted_changed_and_deleted_annotations_become_versions(model):
@@ -75,10 +75,9 @@ def test_submitted_changed_and_deleted_annotations_become_versions(model):
             submit(client, 2, TAUGHT, "topicb")
             submit(client, 3, None, "topicb")  # It is refused, alone.
         wait_for_rows(model, topica=4, topicb=6, topice=1)
-        wait_until(lambda: predictions(client, CHOICES, "a")[0]["model_version"] != "cl_jax-1")
         submit(client, 1, "topice worda", "topicc")
-        submit(client, 4, TAUGHT, "topicd")
-        wait_for_rows(model, topica=4, topicc=6, topicd=6)
+        submit(client, 4, TAUGHT, "topicd")  # It disputes the second, so the file's label stands.
+        wait_for_rows(model, topicc=6)
         delete(client, 4)
         wait_for_rows(model, topica=4, topicb=6, topicc=6)
         delete(client, 1, 2)
@@ -138,7 +137,5 @@ def test_an_unticked_choice_counts_as_absent_with_several_labels(new):
         assert predictions(client, CHOICES, TAUGHT)[0]["result"][0]["value"]["choices"] == [
             "topica"
         ]
-    assert sorted(len(row.scope) for row in model._folder.version().out_of_scope.rows.values()) == [
-        2,
-        3,
-    ]
+    rows = model._folder.version().table.values()
+    assert [row.verdict.checked for row in rows] == [set(TOPICS[:5])] * 2

@@ -1,6 +1,6 @@
 import numpy as np
-from cl_jax.decision import best_token
 
+from cl_jax.kinds.multi_label import best_token
 from cl_jax.runtime.vectors import unit
 
 
@@ -16,7 +16,7 @@ def rows_with_a_keyword(count, seed):
 
 def test_a_label_is_found_by_the_one_token_that_carries_it():
     tokens, applies = rows_with_a_keyword(20, seed=0)
-    weights = best_token.fit(tokens, applies, np.ones(applies.shape))
+    weights, _ = best_token.fit(tokens, applies, np.ones(applies.shape), 0)
     others, truth = rows_with_a_keyword(40, seed=1)
     scores = others.best_scores(weights)
     assert scores[truth].min() > 0.5 > scores[~truth].max()
@@ -26,7 +26,5 @@ def test_a_held_out_score_does_not_depend_on_the_rows_own_label():
     tokens, applies = rows_with_a_keyword(20, seed=0)
     flipped = applies.copy()
     flipped[3] = True
-    before, after = (
-        best_token.held_out(tokens, y, np.ones(y.shape), 20) for y in (applies, flipped)
-    )
+    before, after = (best_token.fit(tokens, y, np.ones(y.shape), 20)[1] for y in (applies, flipped))
     assert before[3] == after[3] and not np.allclose(before[4], after[4])

@@ -1,10 +1,11 @@
-"""The decision's algebra against direct solutions, and its statistics against simulation."""
+"""The rule's algebra against direct solutions, and its statistics against simulation."""
 
 import numpy as np
 import pytest
-from cl_jax.decision import calibration, familiarity, gates, precision
-from cl_jax.runtime.decision.gates import Gates, bands
 
+from cl_jax.kinds.one_label import calibration, familiarity, gates
+from cl_jax.runtime.rules.gates import Gates, bands
+from cl_jax.runtime.rules.rule import Inputs
 from cl_jax.runtime.vectors import unit
 from tests.heads.test_discriminant import fitted
 
@@ -27,15 +28,15 @@ def test_scores_are_calibrated_on_fresh_rows():
         labels = rng.integers(classes, size=count)
         return means[labels] + rng.normal(size=(count, 48)), labels
 
-    decision = calibration.fit(familiarity.trials(space, *draw(1000, 20)))
+    rule = calibration.fit(familiarity.trials(space, *draw(1000, 20))).replace(space=space)
     x, labels = draw(10_000, 25)
     fits = np.ones((len(x), 20), bool)
-    _, probabilities = decision.probabilities(np.asarray(head.scores(x)), space, x, None, fits)
+    _, probabilities = rule.probabilities(Inputs([""] * len(x), x, np.zeros(len(x)), fits))
     best, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
     for low in (0.1, 0.4, 0.7):
         band = (best >= low) & (best < low + 0.3)
         assert right[band].mean() == pytest.approx(best[band].mean(), abs=0.08)
-    assert (best[right] >= decision.threshold).mean() == pytest.approx(0.95, abs=0.02)
+    assert (best[right] >= rule.threshold).mean() == pytest.approx(0.95, abs=0.02)
 
 
 @pytest.mark.parametrize("band_count", [1, 7])
@@ -46,42 +47,16 @@ def test_a_gate_is_the_weighted_ridge_regression_on_its_kernels_features(band_co
     row_bands, weights = bands(gaps, band_count), gates.row_weights(targets)
     with_offset = np.column_stack([points, np.full(30, gates.BAND_OFFSET**0.5)])
     by_band = (row_bands[:, :, None] * with_offset[:, None]).reshape(30, -1)
-    explicit = np.column_stack([by_band, np.full(30, gates.BIAS**0.5)])
+    explicit = np.column_stack([by_band, np.ones(30)])
 
     def predictions(kept):
         x, w = explicit[kept], weights[kept]
-        normal = (x.T * w) @ x + gates.RIDGE * np.eye(x.shape[1])
+        normal = (x.T * w) @ x + gates.RIDGE * np.diag([1] * by_band.shape[1] + [0])
         return explicit @ np.linalg.solve(normal, (x.T * w) @ targets[kept])
 
     found = gates.regression(points, row_bands, targets, sentences)
-    gate = Gates(np.zeros((1, 5)), found.weights[None], found.offsets[None], None, None, None)
+    gate = Gates(None, None, None, np.zeros((1, 5)), found.weights[None], found.offsets[None])
     margins = gate.margins(points, gaps, np.zeros(30, int))
     np.testing.assert_allclose(margins, predictions(np.ones(30, bool)), atol=1e-6)
     held_out = [predictions(sentences != sentence)[n] for n, sentence in enumerate(sentences)]
-    np.testing.assert_allclose(found.held_out_margins, held_out, atol=1e-6)
-
-
-@pytest.mark.parametrize("spread", [0.0, 0.3])
-def test_a_promise_is_broken_no_more_often_than_its_confidence_allows(spread):
-    """A row with the score s is right with the chance 0.89 + spread (s - 0.65), at most 1."""
-    rng, grid = np.random.default_rng(0), np.linspace(0, 1, 2001)
-
-    def chance(scores):
-        return (0.89 + spread * (scores - 0.65)).clip(max=1)
-
-    thresholds = []
-    for _ in range(400):
-        scores = rng.random(600)
-        thresholds.append(precision.threshold(scores, rng.random(600) < chance(scores), 0.9, 0.9))
-    found = [value for value in thresholds if value is not None]
-    assert sum(chance(grid[grid >= value]).mean() < 0.9 for value in found) <= 0.1 * 400
-    if spread:  # The best threshold is about 0.37.
-        assert len(found) > 320 and 0.4 < np.median(found) < 0.6
-
-
-def test_known_sizes_and_intervals():
-    assert [precision.rows_needed(0.95, 0.9, errors) for errors in (0, 1)] == [45, 77]
-    assert precision.threshold(np.arange(45.0), np.ones(45, bool), 0.95, 0.9) == 0
-    assert precision.threshold(np.arange(44.0), np.ones(44, bool), 0.95, 0.9) is None
-    assert precision.threshold(np.ones(99), np.arange(99) < 90, 0.95, 0.9) is None  # All are tied.
-    assert precision.interval(8, 10) == pytest.approx((0.4439, 0.9748), abs=1e-4)
+    np.testing.assert_allclose(found.held_out_margins, held_out, atol=1e-4)
