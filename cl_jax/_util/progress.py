@@ -14,7 +14,7 @@ def bar(description: str, total: int, unit: str, initial: int = 0, quiet: int = 
 
 def download_bar(name: str) -> type[tqdm]:
     """For the hub's library. Of its bars only the first of bytes shows, once a download is slow."""
-    unused = [{"desc": f"Downloading {name}", **_manners(quiet=2)}]
+    unused = [{"desc": f"Downloading {name}", "position": 0, **_manners(quiet=2)}]
 
     class Bar(tqdm):
         def __init__(self, *items: Any, **options: Any) -> None:

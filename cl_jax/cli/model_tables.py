@@ -31,7 +31,18 @@ def outcome(model: str, result: Figures) -> str:
         for what, names in lists.items()
         if names
     ]
-    return "\n".join([*lines, summary])
+    return "\n".join([*lines, summary, *_to_expect(result.get("held_out"))])
+
+
+def _to_expect(held_out: Figures | None) -> list[str]:
+    if not held_out:
+        return []
+    weakest = [f"{printable(name)} ({value:.0f}%)" for name, value in held_out["weakest"].items()]
+    return [
+        f"On {plural(held_out['rows'], 'held-out row')}, the {held_out['measure']} is "
+        f"{held_out['value']:.0f}%. Expect about that on rows like them.",
+        *([f"Weakest: {', '.join(weakest)}. More rows of these help most."] if weakest else []),
+    ]
 
 
 def calibrated(model: str, result: Figures) -> str:

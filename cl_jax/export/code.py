@@ -29,6 +29,7 @@ _SERVER_REQUIREMENTS = """-r requirements.txt
 fastapi>=0.115
 httptools>=0.6
 prometheus-client>=0.20
+py3langid>=0.4
 uvicorn>=0.30
 """
 _DOCKERFILE = """# docker build -t model . && docker run -p 8000:8000 -e CL_JAX_TOKEN model

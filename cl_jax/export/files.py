@@ -15,6 +15,7 @@ import cl_jax
 from cl_jax.core.arrays import Params, PyTree
 from cl_jax.core.rows import Batch
 from cl_jax.export import code, translate
+from cl_jax.inference.engine import Engine, Weights
 from cl_jax.loading.pipeline import ModelPipeline, OwnScores
 from cl_jax.models import network
 from cl_jax.models.pretrained import Pretrained
@@ -27,7 +28,11 @@ def write(pipeline: ModelPipeline, number: int, folder: Path, *, int8: bool) -> 
     try:
         if pipeline.own_scores:
             _write_head(pipeline.own_scores, pipeline.width, folder / runtime.HEAD)
-        _write_encoder(pipeline, folder / "encoder.onnx", int8)
+        _write_encoder(pipeline.engine, pipeline.weights, folder / "encoder.onnx", int8)
+        if loaded := pipeline.encoder.second_reader:
+            _write_encoder(loaded.engine, loaded.weights, folder / runtime.VERIFIER, int8)
+            np.savez(folder / "verifier.npz", allow_pickle=False, **loaded.verifier.head)
+            loaded.verifier.tokenizer.save(str(folder / "verifier_tokenizer.json"), pretty=False)
     except NotImplementedError as error:
         raise UserError(f"The model uses an operation that cannot be exported: {error}.") from error
     tokenizer = pipeline.template.tokenizer
@@ -52,6 +57,7 @@ def write(pipeline: ModelPipeline, number: int, folder: Path, *, int8: bool) -> 
         "text_columns": pipeline.text_columns,
         "email": pipeline.email,
         "probes": pipeline.engine.probes,
+        "verifier": pipeline.encoder.second_reader is not None,
         "reading": model.own.get("reading"),
     }
     np.savez(folder / runtime.RULE, allow_pickle=False, **arrays)
@@ -77,8 +83,8 @@ def write_card(pipeline: ModelPipeline, check: Mapping[str, Any], folder: Path) 
     (folder / "README.md").write_text(card, encoding="utf-8")
 
 
-def _write_encoder(pipeline: ModelPipeline, path: Path, int8: bool) -> None:
-    model = cast(Pretrained, pipeline.engine.model).unrolled()
+def _write_encoder(engine: Engine, weights: Weights, path: Path, int8: bool) -> None:
+    model = cast(Pretrained, engine.model).unrolled()
     rows, length = jax.export.symbolic_shape("rows, length")
     shapes: dict[str, Any] = dict.fromkeys(
         ("tokens", "positions", "types", "slots"), (rows, length)
@@ -95,7 +101,7 @@ def _write_encoder(pipeline: ModelPipeline, path: Path, int8: bool) -> None:
         return {"features": model.features(params, batch, None, None).squeeze(1)}
 
     inputs = {name: jax.ShapeDtypeStruct(shape, np.int32) for name, shape in shapes.items()}
-    translate.save(features, network.unstacked(pipeline.weights.params), inputs, path, int8)
+    translate.save(features, network.unstacked(weights.params), inputs, path, int8)
 
 
 def _write_head(own: OwnScores, width: int, path: Path) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from cl_jax.runtime.answers import Entity, Extraction, Triple
 
 _BRACKETED = re.compile(r"\s*\(([^()\s]{2,10})\)")
+_PERSON = re.compile(r"per(son)?$|peop(le)?$", re.IGNORECASE)
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -56,11 +57,11 @@ class Graph(NamedTuple):
 
 
 def build(results: Iterable[Extraction]) -> Graph:
-    """An abbreviation stands for its long form only in the document that defines it."""
+    """An abbreviation or a surname stands for its long form only within one document."""
     nodes: dict[_Key, Node] = {}
     edges: dict[tuple[str, str, str], Edge] = {}
     for number, result in enumerate(results, 1):
-        long_forms = dict(_abbreviations(result["triples"]))
+        long_forms = dict(_surnames(result["triples"])) | dict(_abbreviations(result["triples"]))
         for triple in result["triples"]:
             head = _node(nodes, triple["head"], long_forms)
             tail = _node(nodes, triple["tail"], long_forms)
@@ -86,6 +87,22 @@ def _node(nodes: dict[_Key, Node], entity: Entity, long_forms: dict[str, Entity]
     node = nodes.setdefault(key, Node(key.id or f"{key.type}:{key.name}", meant["type"] or ""))
     node.spellings[" ".join(entity["text"].split())] += 1
     return node
+
+
+def _surnames(triples: Sequence[Triple]) -> Iterator[tuple[str, Entity]]:
+    """Finds each word that ends just one person's name, and also stands alone for a person."""
+    entities = (entity for triple in triples for entity in (triple["head"], triple["tail"]))
+    by_surname: dict[str, dict[str, Entity]] = collections.defaultdict(dict)
+    not_people = set()
+    for entity in entities:
+        words = entity["text"].split()
+        if not _PERSON.match(entity["type"] or ""):
+            not_people.add(entity["text"])
+        elif len(words) > 1:
+            by_surname[words[-1]][" ".join(words).casefold()] = entity
+    for surname, names in by_surname.items():
+        if len(names) == 1 and surname not in not_people:
+            yield surname, next(iter(names.values()))
 
 
 def _abbreviations(triples: Sequence[Triple]) -> Iterator[tuple[str, Entity]]:

@@ -1,8 +1,11 @@
 """A graph as GraphML, as Turtle, or as a folder for `neo4j-admin database import`."""
 
+import codecs
+import csv
+import itertools
 import re
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from cl_jax.runtime.errors import UserError, needs_extra
 
 Writer = Callable[[Graph, Path], None]
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_EVIDENCE_BYTES = 2**20  # Quoting may double it, and the importer stops at 4 MiB.
 _NAMESPACE = "urn:cl-jax:"
 
 
@@ -89,11 +93,30 @@ def _turtle(graph: Graph, path: Path) -> None:
 
 
 def _neo4j(graph: Graph, folder: Path) -> None:
+    """The files are for a database, so no value is changed to keep a spreadsheet from running it."""
     folder.mkdir(exist_ok=True)
-    with writing.table(folder / "nodes.csv", ["id:ID", "name", "type", "aliases"]) as add:
-        for node in graph.nodes:
-            add([], [node.id, *_node_fields(node).values()])
+    nodes = (
+        [node.id, node.type.replace(";", ",") or "Entity", *_node_fields(node).values()]
+        for node in graph.nodes
+    )
+    _write_csv(folder / "nodes.csv", ["id:ID", ":LABEL", "name", "type", "aliases"], nodes)
+    edges = (
+        [edge.head, edge.relation, edge.tail, len(edge.evidence), edge.score, _best_evidence(edge)]
+        for edge in graph.edges
+    )
     names = [":START_ID", ":TYPE", ":END_ID", "count:int", "score:float", "evidence"]
-    with writing.table(folder / "relationships.csv", names) as add:
-        for edge in graph.edges:
-            add([], [edge.head, edge.relation, edge.tail, *_edge_fields(edge).values()])
+    _write_csv(folder / "relationships.csv", names, edges)
+
+
+def _best_evidence(edge: Edge) -> str:
+    """Keeps the surest statements that fit the importer's buffer."""
+    ranked = sorted(edge.evidence, key=lambda statement: -statement["score"])
+    sizes = itertools.accumulate(len(as_json(statement).encode()) + 2 for statement in ranked)
+    return as_json(ranked[: sum(size <= _EVIDENCE_BYTES for size in sizes)])
+
+
+def _write_csv(path: Path, names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with atomic.writing(path) as file:
+        table = csv.writer(codecs.getwriter("utf-8")(file), lineterminator="\n")
+        table.writerow(names)
+        table.writerows(rows)

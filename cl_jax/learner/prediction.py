@@ -81,7 +81,7 @@ def answers(
             reuse = assessed[0] if other.weights is first.weights else None
             assessed.append(other.assess(chunk, options.abstain, reuse))
         hard = assessed[-1].hard_to_read.tolist()
-        has_warned = has_warned or warn_if_hard_to_read(chunk, hard)
+        has_warned = has_warned or warn_if_hard_to_read(chunk, hard, first.template.tokenizer)
         by_pipeline = [
             p.answers(chunk, options, a) for p, a in zip(pipelines, assessed, strict=True)
         ]

@@ -16,6 +16,15 @@ class Read(TypedDict):
     documents: NotRequired[int]
 
 
+class HeldOut(TypedDict):
+    """A `measure` in percent, on taught rows that were each scored as if they were not."""
+
+    measure: str
+    value: float
+    rows: int
+    weakest: dict[str, float]
+
+
 class Outcome(TypedDict):
     """The current version after a change, and the `action` that made that version.
 
@@ -31,6 +40,7 @@ class Outcome(TypedDict):
     removed_classes: NotRequired[list[str]]
     would_change: NotRequired[bool]
     read: NotRequired[Read]
+    held_out: NotRequired[HeldOut]
 
 
 class Calibrated(TypedDict):

@@ -15,6 +15,8 @@ from cl_jax.core.rows import Rows
 from cl_jax.data import prompts, readers
 from cl_jax.inference.devices import Devices
 from cl_jax.inference.engine import Engine, Weights
+from cl_jax.loading import presets
+from cl_jax.loading.verifier import LoadedVerifier
 from cl_jax.method import Method, Sizes, State
 from cl_jax.models import hub, pretrained
 from cl_jax.models.pretrained import Pretrained
@@ -26,15 +28,15 @@ from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.tokens.templates import Prompt, Template, TokenRow
 from cl_jax.runtime.tokens.tokenizer import Tokenizer
 from cl_jax.storage.classes import ClassEntry
-from cl_jax.storage.version import Settings
+from cl_jax.storage.version import EncoderRecord, Settings
 from cl_jax.training import states, stored, weights
 from cl_jax.training.trainer import Trainer
 
 # Stored features depend on these two, so they are part of the format.
 _USUAL_WINDOW = 128
 LONGEST_WINDOW = 512
-# A new model reads so much of a text.
-TEXT_TOKENS = 4096
+# A new model embeds so much of a text. More made no data set more accurate.
+TEXT_TOKENS = 512
 _SMALLEST = Sizes(classes=16, rows=256)
 _DECIDING = "kind", "pairs", "encoder", "method", "email", "own"
 
@@ -113,6 +115,13 @@ class LoadedEncoder:
         trainer.encoder.frozen = self.frozen.params
         return trainer
 
+    @functools.cached_property
+    def second_reader(self) -> LoadedVerifier | None:
+        stored = self.settings.own.get("verifier")
+        if not stored:
+            return None
+        return LoadedVerifier(presets.find(EncoderRecord(**stored), pairs=True, copy=None))
+
     def serves(self, settings: Settings) -> bool:
         return all(getattr(settings, key) == getattr(self.settings, key) for key in _DECIDING)
 
@@ -163,7 +172,9 @@ class LoadedEncoder:
     def readable_rows(self, records: Sequence[Record]) -> Rows:
         """Takes rows to be taught `as_read`, and warns if many are hard to read."""
         tokens = self.tokens(records)
-        warn_if_hard_to_read(records, [row.legibility != "good" for row in tokens])
+        warn_if_hard_to_read(
+            records, [row.legibility != "good" for row in tokens], self.template.tokenizer
+        )
         return self.padded(tokens)
 
     def unlabelled(self) -> Rows | None:

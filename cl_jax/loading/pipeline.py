@@ -15,6 +15,7 @@ from cl_jax.inference.scoring import Scoring
 from cl_jax.loading.encoder import LoadedEncoder
 from cl_jax.runtime.answers import Neighbour
 from cl_jax.runtime.chunks import chunks, rows_at_once
+from cl_jax.runtime.documents.verifier import Verifier
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.pipeline import Pipeline
 from cl_jax.runtime.records.record import Record
@@ -79,7 +80,13 @@ class ModelPipeline(Pipeline):
     def method_scores(self, features: np.ndarray) -> np.ndarray | None:
         return self._scoring((self._arrays,), features) if self.own_scores else None
 
+    def verifier(self) -> Verifier | None:
+        loaded = self.encoder.second_reader
+        return loaded.verifier if loaded else None
+
     def warm_up(self) -> None:
+        if loaded := self.encoder.second_reader:
+            loaded.engine.warm_up(loaded.weights)
         self.engine.warm_up(self.weights)
         self.method_scores(np.zeros((1, self.width), np.float32))
 

@@ -11,7 +11,7 @@ from cl_jax.data.recipe import Recipe
 from cl_jax.models import hub
 from cl_jax.models import recipe as recipes
 from cl_jax.runtime.errors import UserError, warn
-from cl_jax.runtime.legibility import HARD_TO_READ_SHARE
+from cl_jax.runtime.legibility import HARD_TO_READ_SHARE, other_languages
 from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.tokens.templates import Prompt, Template
 from cl_jax.storage.version import EncoderRecord
@@ -22,6 +22,7 @@ DEFAULT_ENCODERS = {
 }
 # It is BERT-base after training on names, and is also the default tagger.
 ENCODER_OF_DOCUMENTS = "dslim/bert-base-NER"
+VERIFIER = "cross-encoder/nli-MiniLM2-L6-H768"
 PRESETS = {
     "text": {
         "fast": DEFAULT_ENCODERS["text"],
@@ -64,6 +65,14 @@ def choose(
     return EncoderRecord(name, revision, hashes, recipe)
 
 
+def verifier_beside(encoder: EncoderRecord) -> EncoderRecord | None:
+    """It reads only English. Whoever names a folder as the encoder may have no hub to ask."""
+    needs_only_folders = encoder.revision is None and not Path(VERIFIER).is_dir()
+    if needs_only_folders or "multilingual" in encoder.name:
+        return None
+    return choose(VERIFIER, None, (), pairs=True)
+
+
 def find(record: EncoderRecord, pairs: bool, copy: str | None) -> Path:
     """Gives the folder of the recorded encoder, or of the `copy` that the user names."""
     name = _full_name(copy, pairs) if copy else record.name
@@ -101,6 +110,13 @@ def _default(english: str, pairs: bool, records: Sequence[Record]) -> str:
     multilingual = PRESETS[_rows(pairs)]["multilingual"]
     step = math.ceil(len(records) / _ROWS_TRIED)
     tried = [dataclasses.replace(record, entities=None) for record in records[::step]]
+    tokenizer = hub.load_tokenizer(hub.locate(english, weights=False))
+    if languages := other_languages([record.text for record in tried], tokenizer):
+        warn(
+            f"Many of these texts are not English ({', '.join(languages)}), so the model uses the "
+            f"multilingual encoder, {multilingual}. --encoder chooses another."
+        )
+        return multilingual
     if all(record.text.isascii() for record in tried):
         return english
 

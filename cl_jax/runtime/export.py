@@ -15,6 +15,7 @@ from .answers import Answer, AnswerOptions, Extraction
 from .chunks import chunks, rows_at_once
 from .documents.passes import Insides, Passes, Tokens
 from .documents.reading import Reading
+from .documents.verifier import Verifier
 from .entity_types import TypeRules
 from .errors import UserError
 from .extraction import Extractor, Finding, no_tagger
@@ -31,6 +32,7 @@ SETTINGS = "export.json"
 RULE = "rule.npz"
 # It is there only if the method scores in a way of its own.
 HEAD = "head.onnx"
+VERIFIER = "verifier.onnx"
 _TOKENS_A_BATCH = 256
 _MOST_PADDING = 24
 
@@ -98,6 +100,8 @@ class Export(Pipeline):
             self.passes = Passes(self._read_sentences, reading.negation)
         self.template = Template(Prompt(**settings["prompt"]), tokenizer)
 
+        self._verifier = _verifier(folder, self._threads) if settings.get("verifier") else None
+
         # One row is fastest with all cores on it, and many rows with a batch on each core.
         encoder = folder / "encoder.onnx"
         self._on_all_cores = _session(encoder, self._threads)
@@ -162,6 +166,9 @@ class Export(Pipeline):
     def method_scores(self, features: np.ndarray) -> np.ndarray | None:
         return self._head and self._head.run(["scores"], {"features": features})[0]
 
+    def verifier(self) -> Verifier | None:
+        return self._verifier
+
     def warm_up(self) -> None:
         self.predict(["<e1>a</e1> <e2>b</e2>" if self.pairs else "a"], abstain=False)
 
@@ -172,6 +179,21 @@ class Export(Pipeline):
             found = dict(zip(names, self._on_all_cores.run(names, _inputs([row])), strict=True))
             tags = found.get("tags", found["states"][..., :0])
             yield tokens, Insides(found["states"][0], found["attention"][0], tags[0])
+
+
+def _verifier(folder: Path, threads: int) -> Verifier:
+    session = _session(folder / VERIFIER, threads)
+
+    def encode(rows: Sequence[TokenRow]) -> np.ndarray:
+        states: dict[int, np.ndarray] = {}
+        for batch in _batches(np.array([len(row.tokens) for row in rows])):
+            (found,) = session.run(None, _inputs([rows[place] for place in batch]))
+            states |= dict(zip(batch, found, strict=True))
+        return np.array([states[place] for place in range(len(rows))])
+
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "verifier_tokenizer.json"))
+    tokenizer.encode_special_tokens = True
+    return Verifier(tokenizer, encode, _arrays(folder / "verifier.npz"))
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:

@@ -5,9 +5,12 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
-from .answers import Answer, AnswerOptions, Entity, Extraction, Triple
+from .answers import Answer, AnswerOptions, Entity, Extraction, Scored, Triple
 from .chunks import chunks
+from .documents import boundaries
+from .documents.preparation import Prepared
 from .errors import UserError, quote, warn
+from .names import NameFinder
 from .pipeline import Pipeline
 from .records import sentences
 from .records.documents import Document, Mention, in_order
@@ -112,20 +115,36 @@ class Extractor:
         """With a `pause`, it works in small steps and calls that between them."""
         options = AnswerOptions(threshold=threshold).checked()
         results = [Analysis([], _without_triples(document)) for document in documents]
-        for some in _steps(_sentences(documents), _SENTENCES_AT_ONCE, pause):
+        # Offsets of listed entities count the text as it is.
+        prepared = [Prepared(d.text, as_it_is=d.mentions is not None) for d in documents]
+        for some in _steps(self._sentences(documents, prepared), _SENTENCES_AT_ONCE, pause):
             pipeline = self._pipeline.remembering()
-            candidates = []
+            by_sentence = []
             for sentence, mentions in zip(some, self._mentions(pipeline, some), strict=True):
-                results[sentence.number].mentions.extend(mentions)
-                candidates += self._candidates(sentence, mentions)
-            for step in _steps(candidates, _PAIRS_AT_ONCE, pause):
+                in_original = prepared[sentence.number].in_original
+                results[sentence.number].mentions.extend(map(in_original, mentions))
+                by_sentence.append(self._candidates(sentence, mentions))
+            for step in _whole_sentences(by_sentence, _BETWEEN_PAUSES if pause else _PAIRS_AT_ONCE):
                 answers = _answers(pipeline, [candidate.record for candidate in step], options)
                 for candidate, answer in zip(step, answers, strict=True):
-                    text = documents[candidate.document].text
-                    triples = results[candidate.document].extraction["triples"]
-                    if answer["label"] is not None:
-                        triples.append(_triple(text, candidate, answer["label"], answer["score"]))
+                    triples = _triples(prepared[candidate.document], candidate, answer)
+                    results[candidate.document].extraction["triples"].extend(triples)
+                if pause:
+                    pause()
         return results
+
+    def _sentences(
+        self, documents: Sequence[Document], prepared: Sequence[Prepared]
+    ) -> Iterator[_Sentence]:
+        find = self._finding.find
+        for number, (document, own) in enumerate(zip(documents, prepared, strict=True)):
+            if document.mentions is not None:
+                listed = sentences.with_mentions(document)
+                yield from (_Sentence(number, document, *sentence) for sentence in listed)
+                continue
+            plain = dataclasses.replace(document, text=own.text)
+            names = find([own.text])[0] if isinstance(find, NameFinder) else ()
+            yield from (_Sentence(number, plain, s, None) for s in boundaries.split(plain, names))
 
     def _mentions(self, pipeline: Pipeline, some: Sequence[_Sentence]) -> Iterator[list[Mention]]:
         """Yields each sentence's listed entities, or else those that are found."""
@@ -180,10 +199,18 @@ def no_tagger(sentences: Sequence[str]) -> list[list[Mention]]:
     )
 
 
-def _sentences(documents: Sequence[Document]) -> Iterator[_Sentence]:
-    for number, document in enumerate(documents):
-        for span, listed in sentences.with_mentions(document):
-            yield _Sentence(number, document, span, None if document.mentions is None else listed)
+def _whole_sentences(
+    by_sentence: Iterable[list[_Candidate]], size: int
+) -> Iterator[list[_Candidate]]:
+    """Gathers about so many pairs. The verifier compares each with its mirror image."""
+    step: list[_Candidate] = []
+    for candidates in by_sentence:
+        step += candidates
+        if len(step) >= size:
+            yield step
+            step = []
+    if step:
+        yield step
 
 
 def _with_taught(named: Sequence[Mention], taught: Sequence[Mention]) -> list[Mention]:
@@ -197,22 +224,25 @@ def _with_taught(named: Sequence[Mention], taught: Sequence[Mention]) -> list[Me
 def _answers(pipeline: Pipeline, records: Sequence[Record], options: AnswerOptions) -> list[Answer]:
     """A pair whose entities are too long for the encoder is left out."""
     try:
-        return pipeline.answers(records, options)
+        assessed = pipeline.assess(records)
     except TooLong:
         records = pipeline.with_faults_marked(records)
-    for origin in {record.origin for record in records if record.fault}:
-        warn(f"{origin}: a pair of entities is too long to read, and is left out.")
-    return pipeline.answers(records, options)
+        for origin in {record.origin for record in records if record.fault}:
+            warn(f"{origin}: a pair of entities is too long to read, and is left out.")
+        assessed = pipeline.assess(records)
+    return pipeline.answers(records, options, pipeline.verified(records, assessed))
 
 
-def _triple(text: str, candidate: _Candidate, relation: str, score: float) -> Triple:
-    return Triple(
-        head=_entity(text, candidate.head),
-        relation=relation,
-        tail=_entity(text, candidate.tail),
-        score=score,
-        sentence=candidate.record.text,
-    )
+def _triples(document: Prepared, candidate: _Candidate, answer: Answer) -> Iterator[Triple]:
+    best = [Scored(label=answer["label"], score=answer["score"])] if answer["label"] else []
+    for relation in answer.get("labels", best):
+        yield Triple(
+            head=_entity(document, candidate.head),
+            relation=relation["label"],
+            tail=_entity(document, candidate.tail),
+            score=relation["score"],
+            sentence=candidate.record.text,
+        )
 
 
 def _steps(items: Iterable[Item], size: int, pause: Pause | None) -> Iterator[list[Item]]:
@@ -223,9 +253,11 @@ def _steps(items: Iterable[Item], size: int, pause: Pause | None) -> Iterator[li
             pause()
 
 
-def _entity(text: str, mention: Mention) -> Entity:
-    start, end = mention.span
-    entity = Entity(text=text[start:end], start=start, end=end, type=mention.type)
+def _entity(document: Prepared, mention: Mention) -> Entity:
+    start, end = document.in_original(mention).span
+    entity = Entity(
+        text=document.text[mention.start : mention.end], start=start, end=end, type=mention.type
+    )
     if mention.id is not None:
         entity["id"] = mention.id
     return entity

@@ -155,13 +155,16 @@ def _without_salutes(lines: list[_Line]) -> list[_Line]:
 def _paragraphs(lines: Sequence[_Line]) -> Iterator[_Line]:
     group: list[_Line] = []
     for line in (*lines, _Line("", False)):
-        if group and (not line.text or line.quoted != group[0].quoted or _ends(group[-1].text)):
+        if group and (
+            not line.text or line.quoted != group[0].quoted or _ends(group[-1].text, line.text)
+        ):
             yield _Line(" ".join(member.text for member in group), group[0].quoted)
             group = []
         if line.text:
             group.append(line)
 
 
-def _ends(line: str) -> bool:
-    """Says whether a line ends a passage, rather than being wrapped or part of a name block."""
-    return line[-1] in _SENTENCE_ENDS or (line[-1] in ",:" and len(line) < _WRAPPED_LINE)
+def _ends(line: str, following: str) -> bool:
+    """Says whether a line ends a passage, rather than being wrapped."""
+    is_broken_off = line[-1] in ",:" or following[0].isupper()
+    return line[-1] in _SENTENCE_ENDS or (is_broken_off and len(line) < _WRAPPED_LINE)

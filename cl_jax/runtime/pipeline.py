@@ -3,6 +3,7 @@
 import abc
 import copy
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Self
 
@@ -11,6 +12,7 @@ import numpy as np
 from . import explanation, mail, passages
 from .answers import Answer, AnswerOptions, Evidence, Neighbour, Passage
 from .documents.passes import Passes
+from .documents.verifier import Verifier
 from .documents.words import WordReader
 from .entity_types import TypeRules
 from .errors import UserError
@@ -118,6 +120,19 @@ class Pipeline(abc.ABC):
         reader = WordReader(self.passes, self.template.tokenizer, self.most_tokens)
         return self.rule.recognizer.find(reader, sentences)
 
+    def verifier(self) -> Verifier | None:
+        """Gives the second reader of a model of documents, which loads when it is first needed."""
+        return None
+
+    def verified(self, pairs: Sequence[Record], assessed: Assessment) -> Assessment:
+        """Takes all the pairs of some sentences."""
+        if not (self.labels and (verifier := self.verifier())):
+            return assessed
+        fits = self.type_rules.fits(self.labels, (pair.types for pair in pairs))
+        fits &= np.array([[reason is None] for reason in assessed.reasons])
+        chances = self.rule.verified(verifier, pairs, assessed.probabilities, fits)
+        return dataclasses.replace(assessed, scores=chances, probabilities=chances)
+
     def features_of(self, rows: Sequence[TokenRow]) -> np.ndarray:
         """Gives `[n, width]` for one row or more."""
         return self.passes.of_rows(rows) if self.passes else self.encode(rows)
@@ -139,8 +154,9 @@ class Pipeline(abc.ABC):
           abstain: if false, a row that has a reason to get no label is encoded all the same.
           reuse: these rows as a version with the same encoder assessed them, to save work.
         """
+        is_mail = self.email or self.rule.by_passage
         letters = [
-            mail.Letter(record.text) if record.entities else mail.read(record.text, self.email)
+            mail.Letter(record.text) if record.entities else mail.read(record.text, is_mail)
             for record in records
         ]
         if self.rule.by_passage and any(letter.own or letter.quoted for letter in letters):
@@ -227,17 +243,23 @@ class Pipeline(abc.ABC):
         }
         assessed = self.assess_whole(list(distinct.values()), abstain)
         place_of = {key: place for place, key in enumerate(distinct)}
-        strengths = self.rule.strengths(assessed.features, assessed.scores, assessed.probabilities)
+        strengths = assessed.scores.max(axis=1)
+        is_courtesy = self._courtesy_classes[assessed.scores.argmax(axis=1)]
         strengths -= [reason is not None for reason in assessed.reasons]
         groups = []
         for record, found in zip(records, candidates, strict=True):
             places = np.array([place_of[candidate.text, record.fault] for candidate in found])
-            groups.append(places[passages.deciding(found, strengths[places])])
+            groups.append(places[passages.deciding(found, strengths[places], is_courtesy[places])])
         result = assessed[[int(group[0]) for group in groups]]
         for row, group in enumerate(groups):
             result.scores[row] = self.rule.of_passages(assessed.scores[group])
             result.probabilities[row] = self.rule.of_passages(assessed.probabilities[group])
         return result
+
+    @functools.cached_property
+    def _courtesy_classes(self) -> np.ndarray:
+        phrases = [Record(text, None, "", None, "") for text in passages.COURTESIES]
+        return passages.courtesy_classes(self.assess_whole(phrases, abstain=False).probabilities)
 
     def _evidence(self, record: Record, assessed: Assessment) -> Evidence:
         best = int(assessed.scores[0].argmax())

@@ -40,7 +40,7 @@ def recognizer_parts(old: Arrays) -> tuple[Json | None, dict[str, np.ndarray]]:
     arrays = quadratic_arrays(support, coefficients, old["offsets"].ravel())
     arrays |= {"center": old["center"], "scale": old["scale"]}
     arrays["clue_weights"] = np.pad(old["clue_weights"], (0, CLUES - len(old["clue_weights"])))
-    values = json.loads(old["rules"].tobytes()) | {"sample": ""}
+    values = json.loads(old["rules"].tobytes()) | {"sample": "", "f1": 0.0, "named": []}
     return values, {f"words.{key}": array for key, array in arrays.items()}
 
 

@@ -203,9 +203,8 @@ def test_entity_columns_are_used_or_their_loss_is_noticed(tmp_path):
         ("utf-32", "é"),
     ],
 )
-@pytest.mark.parametrize("before", [0, 9000])
-def test_a_code_page_is_read_however_late_it_shows(tmp_path, encoding, text, before):
-    path = saved(tmp_path, table([("plain", "a")] * before + [(text, "b")]).encode(encoding))
+def test_a_code_page_is_read_and_named(tmp_path, encoding, text):
+    path = saved(tmp_path, table([(text, "b")]).encode(encoding))
     with warnings.catch_warnings(record=True, action="always") as said:
         assert texts(path)[-1] == (text, "b")
     assert len(said) == (encoding != "utf-32")

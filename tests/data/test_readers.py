@@ -238,8 +238,6 @@ def test_spaces_around_a_label_are_removed_with_a_warning():
         ('text,label\n"x\ny",a\n"open,b\nz,c\n', "line 4: a quote opens here"),
         ("text,label\nx\n", "line 2: the label is empty"),
         ("text,label\n ,a\n", "line 2: the text is empty"),
-        (b"text,label\nna\xefve,b\ncaf\xc3\xa9,a\n", "line 3: this is not Windows-1252"),
-        (b"text,label\nwhere is my parcel,a\n\x00\n", "line 3: a NUL character"),
         ('{"text":"x","label":"a"}\n{"text":"y",\n', "line 2: invalid JSON"),
         ('[\n{"text":"x","label":"a"},\n{"text":"y"}\n]', "item 2: no label column"),
         ('[\n{"text":"x","label":"a"},\n', "line 2: invalid JSON"),

@@ -12,7 +12,7 @@ from cl_jax.runtime.records.columns import ReadOptions
 # Prodigy's answers that leave a row out.
 REFUSALS = {"reject": "rejected", "ignore": "ignored"}
 # Any other field could be a label.
-_ENTITY_FILE_KEYS = {"id", "text", "tokens", "entities", "spans"}
+_ENTITY_FILE_KEYS = {"id", "text", "tokens", "entities", "spans", "Comments", "meta"}
 
 
 class RowOrDocument(NamedTuple):

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from cl_jax.data.readers import (
     brat,
+    conll,
     containers,
     delimited,
     fasttext,
@@ -151,6 +152,8 @@ class Opener:
             return json_files.read(lines, options, self.labelled)
         if kind == "rasa":
             return rasa.read(lines)
+        if kind == "conll":
+            return conll.read(lines)
         if kind == "semeval":
             return semeval.read(lines)
         if kind == "fasttext":
@@ -178,6 +181,8 @@ def _recognized(lines: Lines, suffix: str, labelled: bool) -> str | None:
     for kind, start in starts.items():
         if start.match(first):
             return kind
+    if labelled and conll.is_tagged(lines):
+        return "conll"
     opens_like_yaml = first.startswith(("nlu:", "version:", "#", "---"))
     top = lines.ahead(20, wait=labelled) if opens_like_yaml else ()
     if suffix in (".yml", ".yaml") or any(rasa.START.match(line.text) for line in top):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cl_jax.data.readers import label_studio
 from cl_jax.data.readers.annotated import REFUSALS, RowOrDocument
 from cl_jax.data.readers.events import Event, Format, Notice, skipped
-from cl_jax.runtime.records import columns
+from cl_jax.runtime.records import columns, documents
 from cl_jax.runtime.records.cells import Row, Unreadable
 from cl_jax.runtime.records.columns import ReadOptions
 
@@ -35,6 +35,7 @@ def row(origin: str, value: Any, options: ReadOptions, labelled: bool) -> list[E
         value = {"text": value[0]} | value[1]
     if not isinstance(value, dict):
         return [(origin, value)]
+    value = dict(documents.with_listed_spans(value))
     events = _as_plain_row(origin, value, options, labelled)
     return events if DOCUMENT_KEYS.isdisjoint(value) else [(origin, RowOrDocument(value, events))]
 

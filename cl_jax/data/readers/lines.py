@@ -19,7 +19,7 @@ LINE_CHARACTERS = 2 * limits.ROW_CHARACTERS  # A text, and room for the other co
 _MOST_HELD_UNCHECKED = 2**26
 # Among all that it knows, the detector takes a short Western file for almost anything.
 _ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1251", "cp1253", "gb18030", "big5hkscs", "cp932", "cp949"),
 )
 # No valid text decodes to a lone surrogate, so one can stand for bad bytes until its line is read.
@@ -189,5 +189,6 @@ def of_stream(
 
 
 def _encoding_of(start: bytes) -> str:
-    found = chardet.detect(start, include_encodings=_ENCODINGS, max_bytes=BLOCK)
-    return found["encoding"] or "utf-8"
+    """UTF-8 also serves a file that starts in ASCII, or with a NUL that makes it seem binary."""
+    found = chardet.detect(start, include_encodings=_ENCODINGS, max_bytes=BLOCK)["encoding"]
+    return found if found and found != "ascii" else "utf-8"

@@ -93,7 +93,9 @@ def read_documents(source: Source, options: ReadOptions) -> Iterator[Document]:
     """A row is a document. So is a whole text file, unless a format is named."""
     if isinstance(source, str | os.PathLike) and not options.format:
         path = Path(os.path.expanduser(source))
-        is_prose = path.suffix.lower() in (".txt", ".md", ".rst") and path.is_file()
+        is_prose = (
+            path.suffix.lower() in (".txt", ".md", ".rst", ".html", ".htm") and path.is_file()
+        )
         if is_prose and not brat.files_beside(path):
             yield Document(lines.whole(path, options.encoding), describe(source))
             return

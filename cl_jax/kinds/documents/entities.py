@@ -1,5 +1,6 @@
 """Fitting the entity recognizer. A type learns only from the sentences that were checked for it."""
 
+import collections
 import dataclasses
 import itertools
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from cl_jax.storage.table import Table
 WORD_STATES = "word_states"
 _PENALTY = 0.05
 # Where the weights of `recognizer.candidates`' clues start, and how far they may usually stray.
-_USUAL_WEIGHTS = -4.0, 0.0, 0.0, 4.0, 5.0, 0.0, -2.0, -1.5, -4.0, -3.5, 0.5, 0.0, 0.0
+_USUAL_WEIGHTS = -4.0, 0.0, 0.0, 4.0, 5.0, 0.0, -2.0, -1.5, -4.0, -3.5, 0.5, 0.0, -4.0
 _SPREAD = np.full(recognizer.CLUES, 2.2)
 _THRESHOLDS = np.array([0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4])
 _SPARE_WORDS = 4
@@ -110,8 +111,9 @@ def _first_stage(
 
     longest, nestings = _longest(sentences), _nestings(sentences)
     by_sentence = np.split(held_out, np.cumsum([len(s.states) for s in sentences])[:-1])
+    named = _types_of_names(sentences, types, width)
     tried = [
-        recognizer.candidates(scores, sentence.states[:, width:], types, longest)
+        recognizer.candidates(scores, sentence.states[:, width:], types, longest, named)
         for sentence, scores in zip(sentences, by_sentence, strict=True)
     ]
     both = list(zip(sentences, tried, strict=True))
@@ -127,7 +129,27 @@ def _first_stage(
     answers = Tried(chances, is_right > 0, wanted=sum(len(s.entities) for s in sentences))
     # Held-out sentences repeat taught names, so they score higher than new names will.
     threshold = float(answers.nearly_best(0.995, _THRESHOLDS).min())
-    return Recognizer(types, scorer, clue_weights, threshold, longest, nestings, checksum)
+    return Recognizer(
+        types,
+        scorer,
+        clue_weights,
+        threshold,
+        longest,
+        nestings,
+        checksum,
+        round(answers.best_f1(), 2),
+        named,
+    )
+
+
+def _types_of_names(sentences: Sequence[_Sentence], types: Sequence[str], width: int) -> list[str]:
+    """Lists the types whose entities are mostly the very names that the encoder's tagger finds."""
+    is_name = collections.defaultdict(list)
+    for sentence in sentences:
+        names = recognizer.tagged_names(sentence.states[:, width:])
+        for entity in sentence.entities:
+            is_name[entity.type].append(entity[:2] in names)
+    return [kind for kind in types if 2 * sum(is_name[kind]) > len(is_name[kind])]
 
 
 def _longest(sentences: Sequence[_Sentence]) -> int:

@@ -26,7 +26,10 @@ def statements(lesson: Lesson, version: Version) -> list[Statement]:
     of_sentences = list(_of_sentences(documents, types, lesson.corrects)) if types else []
     if _is_about_entities(lesson, version, used, of_sentences):
         return of_sentences
-    of_pairs = labelled.statements(lesson._replace(records=_learnable(lesson)), version)
+    learnable = _learnable(lesson)
+    if len(learnable) < len(lesson.records) and not any(record.label for record in learnable):
+        return of_sentences
+    of_pairs = labelled.statements(lesson._replace(records=learnable), version)
     stale = _of_stale_pairs(of_sentences, of_pairs, version) if lesson.corrects else ()
     return [*of_sentences, *of_pairs, *stale]
 
@@ -55,8 +58,7 @@ def _of_sentences(
     if widened:
         warn(
             f"{plural(len(widened), 'entity lies', 'entities lie')} inside a word; see "
-            f"{widened[0]}. "
-            "The model finds only whole words, so it learns the whole word for each."
+            f"{widened[0]}. The model finds only whole words, so it learns the whole word for each."
         )
     withdrawn = types if corrects else frozenset()
     for digest, record in records.items():

@@ -1,12 +1,13 @@
 """The kind of model that finds entities and their relations in raw text."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
-from cl_jax.kinds.documents import entities, facts, relations
+from cl_jax.kinds.documents import entities, facts, relations, wordings
 from cl_jax.kinds.documents.encoder import DocumentsEncoder
 from cl_jax.kinds.documents.entities import WORD_STATES
 from cl_jax.kinds.kind import DEFAULT_METHOD, Choices, Doubt, Edit, Judged, Kind, Lesson, Statement
@@ -37,12 +38,17 @@ class Documents(Kind):
         record = presets.choose(
             encoder, choices.prefix, lesson.samples(), pairs=True, english=english
         )
-        return Settings(self.name, True, record, method, own={"reading": PRESENT_READING})
+        own: dict[str, Any] = {"reading": PRESENT_READING}
+        if verifier := choices.verify and presets.verifier_beside(record):
+            own["verifier"] = {k: getattr(verifier, k) for k in ("name", "revision", "sha256")}
+        return Settings(self.name, True, record, method, own=own)
 
     def require(self, choices: Choices, settings: Settings) -> None:
         if choices.settings:
             raise UserError("A model of documents has no setting for --set to change.")
-        super().require(choices, settings)
+        if not choices.verify and "verifier" in settings.own:
+            raise UserError("The model was started without --no-verify. Start a new one.")
+        super().require(dataclasses.replace(choices, verify=True), settings)
 
     def own_after_migration(self, settings: Settings) -> dict[str, Any]:
         return settings.own | {"reading": PRESENT_READING}
@@ -66,12 +72,19 @@ class Documents(Kind):
             )
             for digest, x in zip([*sentences, *pairs], arrays, strict=True)
         }
-        return edit.after.replace(table=table.with_rows(read))
+        version = edit.after.replace(table=table.with_rows(read))
+        if "verifier" not in version.settings.own:
+            return version
+        verifier = ModelPipeline(version, encoder).verifier
+        return version.replace(table=wordings.with_answers(version, edit.at_hand, verifier))
 
     def fit(self, version: Version, encoder: LoadedEncoder) -> Rule:
         model, earlier = cast(DocumentsEncoder, encoder).model, cast(DocumentsRule, version.rule)
         recognizer = entities.fit(version.table, model.word_width, earlier.entities)
-        return relations.fit(version, model.parts, earlier).replace(entities=recognizer)
+        rule = relations.fit(version, model.parts, earlier).replace(entities=recognizer)
+        if "verifier" not in version.settings.own:
+            return rule
+        return rule.replace(wordings=wordings.fit(version, recognizer.f1 if recognizer else 1.0))
 
     def pipeline(self, version: Version, encoder: LoadedEncoder) -> ModelPipeline:
         pipeline = ModelPipeline(version, encoder)

@@ -17,6 +17,7 @@ from cl_jax.kinds.documents.quadratic import Problem
 from cl_jax.runtime.documents.passes import Part
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.rules import DocumentsRule
+from cl_jax.runtime.rules.rule import Expected
 from cl_jax.runtime.vectors import logistic
 from cl_jax.storage.table import FEATURE
 from cl_jax.storage.version import Version
@@ -128,7 +129,10 @@ def first_stage(
         fitted_threshold=round(answers.best_f1() / 2, DIGITS),
         held_out_rows=len(tried),
     )
-    return rule, held_out
+    given = np.eye(pairs.holds.shape[1], dtype=bool)[best]
+    given &= (answers.scores >= rule.threshold)[:, None]
+    expected = Expected.f1(given, pairs.holds[tried])._replace(measure="F1 for given entities")
+    return rule.replace(expected=expected), held_out
 
 
 def _at_share(is_related: np.ndarray, share: float | None) -> np.ndarray:

@@ -15,6 +15,7 @@ from cl_jax.kinds.multi_label import best_token
 from cl_jax.kinds.multi_label.best_token import Names
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.rules import MultiLabelRule
+from cl_jax.runtime.rules.rule import Expected
 from cl_jax.runtime.vectors import logistic, unit
 from cl_jax.storage.table import FEATURE
 from cl_jax.storage.version import Version
@@ -80,7 +81,9 @@ def fit(version: Version, names: Names) -> Fitted:
         scores = (scores + np.where(np.isnan(by_token.held_out), scores, by_token.held_out)) / 2
     if can_tune:
         rule = _calibrated(rule, scores[checked], applies).replace(held_out_rows=len(scores))
-    return Fitted(rule, examples, logistic(rule.slope * (scores - rule.midpoint)))
+    chances = logistic(rule.slope * (scores - rule.midpoint))
+    expected = Expected.f1(checked & (chances >= rule.threshold), examples.applies)
+    return Fitted(rule.replace(expected=expected if can_tune else None), examples, chances)
 
 
 def _examples(version: Version, width: int) -> Examples:

@@ -19,17 +19,37 @@ HIGHEST_THRESHOLD = 0.3
 _FEW_ROWS = 8
 
 
-def fit(trials: Trials, out_of_scope_share: float = DEFAULT_OUT_OF_SCOPE_SHARE) -> OneLabelRule:
+def fit(
+    trials: Trials,
+    out_of_scope_share: float = DEFAULT_OUT_OF_SCOPE_SHARE,
+    rule: OneLabelRule | None = None,
+    *,
+    may_multiply: bool = False,
+) -> OneLabelRule:
     """Fits by maximum likelihood. Each row counts as it is, and again as a stranger.
 
     A handful of rows is often separable, so weak priors hold the slopes near their defaults.
     """
     scores = np.column_stack([trials.gold_score, trials.rival_scores])  # The gold class is first.
     is_right = trials.gold_score > trials.rival_scores[:, -1]
-    slope, midpoint = _in_scope_curve(trials, is_right, out_of_scope_share)
-    sharpness = curve.sharpness(scores, Calibration().sharpness)
-    calibration = Calibration(round(sharpness, 1), round(slope, 1), round(midpoint, 3))
+    sharpness = round(curve.sharpness(scores, Calibration().sharpness), 1)
 
+    def fitted(multiplies: bool) -> Calibration:
+        slope, midpoint = _in_scope_curve(trials, is_right | multiplies, out_of_scope_share)
+        return Calibration(sharpness, round(slope, 1), round(midpoint, 3), multiplies)
+
+    def error(calibration: Calibration) -> float:
+        known, as_strangers = (
+            calibration.probabilities(own, calibration.in_scope_odds(familiarity)).max(axis=1)
+            for own, familiarity in (
+                (scores, trials.familiarity),
+                (np.nan_to_num(trials.rival_scores, neginf=-1e3), trials.stranger_familiarity),
+            )
+        )
+        errors = np.mean((known - is_right) ** 2), np.mean(as_strangers**2)
+        return float(np.dot(errors, (1 - out_of_scope_share, out_of_scope_share)))
+
+    calibration = min(map(fitted, {False, may_multiply}), key=error)
     odds = calibration.in_scope_odds(trials.familiarity)
     of_right_answers = calibration.probabilities(scores, odds)[is_right, 0].round(DIGITS)
     threshold = 0.0
@@ -37,13 +57,13 @@ def fit(trials: Trials, out_of_scope_share: float = DEFAULT_OUT_OF_SCOPE_SHARE) 
         threshold = float(np.quantile(of_right_answers, 1 - _RIGHT_ANSWERS_KEPT, method="lower"))
     rows = len(scores)
     cap = round(HIGHEST_THRESHOLD * rows / (rows + _FEW_ROWS), 2)
-    return OneLabelRule(
+    return (rule or OneLabelRule()).replace(
         calibration=calibration, fitted_threshold=min(threshold, cap), held_out_rows=rows
     )
 
 
 def _in_scope_curve(trials: Trials, is_right: np.ndarray, share: float) -> tuple[float, float]:
-    """Runs a logistic regression from familiarity to being right, which no stranger ever is."""
+    """Runs a logistic regression from familiarity to a truth that no stranger ever has."""
     origin = np.median(trials.stranger_familiarity)
     familiarity = np.append(trials.familiarity, trials.stranger_familiarity) - origin
     slope, bias = curve.fit(

@@ -8,7 +8,14 @@ import numpy as np
 from cl_jax.core.arrays import class_means, rank_in_class, unit
 from cl_jax.heads.discriminant import Discriminant
 from cl_jax.heads.scorer import Geometry
-from cl_jax.kinds.one_label import calibration, familiarity, out_of_scope, sampling, scoring
+from cl_jax.kinds.one_label import (
+    calibration,
+    familiarity,
+    of_texts,
+    out_of_scope,
+    sampling,
+    scoring,
+)
 from cl_jax.kinds.one_label.familiarity import Trials
 from cl_jax.kinds.one_label.out_of_scope import HeldOut
 from cl_jax.kinds.one_label.sampling import Sample
@@ -16,6 +23,7 @@ from cl_jax.loading.encoder import LoadedEncoder
 from cl_jax.method import State
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.rules import OneLabelRule
+from cl_jax.runtime.rules.rule import Expected
 from cl_jax.storage.version import Version
 
 _FOLDS = 5
@@ -48,12 +56,27 @@ def fit(version: Version, encoder: LoadedEncoder, state: State) -> OneLabelRule:
     held_out = _held_out(encoder, version, state, sample, ids)
     rule = OneLabelRule()
     if held_out:
-        rule = calibration.fit(held_out.trials, version.out_of_scope_share)
+        tried, is_text = sample.at(held_out.places), not version.settings.pairs
+        if is_text and isinstance(state.head, Discriminant):
+            rule, trials = of_texts.fit(version, tried, held_out.trials)
+            held_out = held_out._replace(trials=trials)
+            rule = rule.replace(
+                nearness=of_texts.nearness(sample, len(ids), state.head.lower_width)
+            )
+        share = version.out_of_scope_share
+        rule = calibration.fit(held_out.trials, share, rule, may_multiply=is_text)
+        rule = rule.replace(expected=_expected(held_out.trials, tried.columns, len(ids)))
     others = sampling.negatives(version, encoder.model.width)
     if not others.digests:
         return rule
     space = familiarity.of_classes(scoring.geometry(encoder.method, state), ids)
     return out_of_scope.fit(rule, version, space, (sample, others), held_out)
+
+
+def _expected(trials: Trials, columns: np.ndarray, classes: int) -> Expected:
+    is_right = trials.gold_score > trials.rival_scores[:, -1]
+    right, tried = (np.bincount(columns, weights, classes) for weights in (is_right, None))
+    return Expected.of("accuracy", right, tried)
 
 
 def _held_out(

@@ -27,13 +27,13 @@ class Space(Protocol):
 
 
 class Trials(NamedTuple):
-    """Rows with known classes, scored as if they had not been taught. All but one are `[n]`.
+    """Rows with known classes, scored as if they had not been taught. All but two are `[n]`.
 
     Hiding a row's class makes it a stranger: a stand-in for a row of a class that was not taught.
 
     Attributes:
       gold_score: for the row's class.
-      rival_scores: `[n, k]`, for the best other classes, the best last.
+      rival_scores, rival_columns: `[n, k]`, for the best other classes, the best last.
       familiarity, stranger_familiarity: with all classes, and with the row's class hidden.
       mistaken_for: the column of the class that it is taken for as a stranger.
       gold_cosine, mistaken_cosine: to its class, and to that one.
@@ -41,6 +41,7 @@ class Trials(NamedTuple):
 
     gold_score: np.ndarray
     rival_scores: np.ndarray
+    rival_columns: np.ndarray
     familiarity: np.ndarray
     stranger_familiarity: np.ndarray
     mistaken_for: np.ndarray
@@ -49,8 +50,7 @@ class Trials(NamedTuple):
 
     def with_scores(self, scores: np.ndarray, gold: np.ndarray) -> "Trials":
         """Takes `[n, classes]` scores in place of the geometry's."""
-        gold_score, rival_scores = _gold_and_rivals(scores, gold)
-        return self._replace(gold_score=gold_score, rival_scores=rival_scores)
+        return Trials(*_gold_and_rivals(scores, gold), *self[3:])
 
 
 def of_classes(space: Space, ids: np.ndarray) -> Familiarity:
@@ -94,13 +94,11 @@ def trials(
         blend = blend - (cosines[rows, gold] ** 2 - capped**2) / (1 + RIDGE)
         cosines[rows, gold] = capped
 
-    gold_score, rival_scores = _gold_and_rivals(cosines * familiarity.gains, gold)
     without_gold = cosines.copy()
     without_gold[rows, gold] = -np.inf
     mistaken_for = (without_gold * familiarity.gains).argmax(axis=1)
     return Trials(
-        gold_score=gold_score,
-        rival_scores=rival_scores,
+        *_gold_and_rivals(cosines * familiarity.gains, gold),
         familiarity=familiarity.of_parts(placed, cosines, blend),
         stranger_familiarity=familiarity.of_parts(placed, without_gold, blend_as_stranger),
         mistaken_for=mistaken_for,
@@ -124,9 +122,12 @@ def _explained_by_class(
     return with_row**2 / (RIDGE - with_itself).clip(1e-9)
 
 
-def _gold_and_rivals(scores: np.ndarray, gold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _gold_and_rivals(
+    scores: np.ndarray, gold: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rows = np.arange(len(gold))
     others = np.array(scores, np.float64)
     others[rows, gold] = -np.inf
-    best = np.partition(others, -min(_RIVALS, others.shape[1]), axis=1)[:, -_RIVALS:]
-    return scores[rows, gold], np.sort(best, axis=1)
+    best = np.argpartition(others, -min(_RIVALS, others.shape[1]), axis=1)[:, -_RIVALS:]
+    best = np.take_along_axis(best, np.take_along_axis(others, best, axis=1).argsort(), axis=1)
+    return scores[rows, gold], np.take_along_axis(others, best, axis=1), best

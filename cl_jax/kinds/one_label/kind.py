@@ -8,7 +8,14 @@ import numpy as np
 from cl_jax.heads.discriminant import Discriminant
 from cl_jax.kinds import labelled, texts
 from cl_jax.kinds.kind import DEFAULT_METHOD, Choices, Doubt, Edit, Kind, Lesson, Reader, Statement
-from cl_jax.kinds.one_label import audit, cross_validation, familiarity, scoring, state_edits
+from cl_jax.kinds.one_label import (
+    audit,
+    cross_validation,
+    familiarity,
+    of_texts,
+    scoring,
+    state_edits,
+)
 from cl_jax.kinds.one_label.head_update import HeadUpdate
 from cl_jax.loading import new_model, presets
 from cl_jax.loading.encoder import TEXT_TOKENS, LoadedEncoder
@@ -40,7 +47,8 @@ class OneLabel(Kind):
         return labelled.statements(lesson, version)
 
     def update(self, edit: Edit, encoder: LoadedEncoder) -> Version:
-        return texts.with_lengths(HeadUpdate(edit, encoder).version(), edit, encoder)
+        version = texts.with_lengths(HeadUpdate(edit, encoder).version(), edit, encoder)
+        return of_texts.with_buckets(version, edit, encoder)
 
     def fit(self, version: Version, encoder: LoadedEncoder) -> Rule:
         rule = cross_validation.fit(version, encoder, scoring.state_of(version, encoder))

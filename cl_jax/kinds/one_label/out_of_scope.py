@@ -175,6 +175,6 @@ def _prior(rule: OneLabelRule, pairs: bool) -> tuple[GateCurve, GateCurve, GateC
     """
     if pairs:
         return GateCurve(), _PRIOR_SPREAD, GateCurve(0, 0, 0, -np.inf)
-    _, slope, midpoint = rule.calibration
+    _, slope, midpoint, _ = rule.calibration
     usual = GateCurve(0.0, slope, _LEAD_WEIGHT_FOR_TEXTS, -slope * midpoint)
     return usual, GateCurve(_FIXED, _FIXED, _PRIOR_SPREAD.lead, _FIXED), usual

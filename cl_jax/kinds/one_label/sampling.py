@@ -49,6 +49,9 @@ class Sample(NamedTuple):
             contexts=np.array([table[digest].context for digest in digests], np.int64),
         )
 
+    def at(self, places: np.ndarray) -> "Sample":
+        return Sample([self.digests[place] for place in places], *(own[places] for own in self[1:]))
+
 
 def members(version: Version, width: int) -> Sample:
     """Takes each class's first rows, and more of them where there are few classes or gates."""

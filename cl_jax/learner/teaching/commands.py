@@ -16,7 +16,7 @@ from cl_jax.data.readers import Reading, Source, descriptions
 from cl_jax.kinds.kind import DEFAULT_METHOD, Choices, Lesson
 from cl_jax.learner import inputs, prediction
 from cl_jax.learner.folder import ModelFolder, outcome
-from cl_jax.learner.results import Outcome, Read
+from cl_jax.learner.results import HeldOut, Outcome, Read
 from cl_jax.learner.teaching import notices
 from cl_jax.learner.teaching.draft import Draft
 from cl_jax.loading import presets
@@ -28,6 +28,7 @@ from cl_jax.storage.table import Table
 from cl_jax.storage.version import Version
 
 _NAMES_SHOWN = 10
+_WEAKEST = 3
 
 
 @contextlib.contextmanager
@@ -60,6 +61,8 @@ def end(folder: ModelFolder, draft: Draft, change: Change, *, dry_run: bool = Fa
         version = draft.finished()
         result = outcome(folder.save(version, change), changed=True)
         prediction.warn_of_scores(version)
+        if held_out := _held_out(version):
+            result["held_out"] = held_out
     else:
         result = outcome(folder.store.find(), changed=False)
     before, after = draft.before.classes.by_name.keys(), draft.classes.by_name.keys()
@@ -68,6 +71,19 @@ def end(folder: ModelFolder, draft: Draft, change: Change, *, dry_run: bool = Fa
         sorted(before - after),
     )
     return result
+
+
+def _held_out(version: Version) -> HeldOut | None:
+    if not (expected := version.rule.expected):
+        return None
+    named = zip(expected.by_class, version.classes.names(), strict=True)
+    weak = sorted((value, name) for value, name in named if value is not None)
+    return HeldOut(
+        measure=expected.measure,
+        value=expected.overall,
+        rows=version.rule.held_out_rows,
+        weakest={name: value for value, name in weak[:_WEAKEST] if value < expected.overall},
+    )
 
 
 def learn(

@@ -21,6 +21,7 @@ CLUES = 13
 _NEIGHBOUR_WEIGHT = 0.6
 _LEAST_EDGE_SCORE = 0.08
 _LEAST_CHANCE_TO_NEST = 0.5
+_LEAST_TAG = 0.4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,6 +34,8 @@ class Recognizer:
       threshold: the least chance of an entity that is found.
       longest: the most words that one may have.
       nestings: each outer and inner type that the taught entities have shown.
+      named: the types for which the names that the encoder's own tagger finds are clues.
+      f1: its own on held-out sentences, from 0 to 1.
       sample: a checksum of all that the scorer's first stage was fitted on.
     """
 
@@ -43,9 +46,14 @@ class Recognizer:
     longest: int
     nestings: frozenset[tuple[str, str]]
     sample: str
+    f1: float
+    named: Sequence[str]
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        values = {key: getattr(self, key) for key in ("types", "threshold", "longest", "sample")}
+        values = {
+            key: getattr(self, key)
+            for key in ("types", "threshold", "longest", "sample", "f1", "named")
+        }
         arrays = self.scorer.to_arrays("words.") | {"words.clue_weights": self.clue_weights}
         return values | {"nestings": sorted(self.nestings)}, arrays
 
@@ -56,7 +64,7 @@ class Recognizer:
             scorer=Quadratic.from_arrays({key: arrays[f"words.{key}"] for key in KEYS}),
             clue_weights=arrays["words.clue_weights"],
             nestings=frozenset(map(tuple, values["nestings"])),
-            **{key: values[key] for key in ("threshold", "longest", "sample")},
+            **{key: values[key] for key in ("threshold", "longest", "sample", "f1", "named")},
         )
 
     def find(self, reader: WordReader, sentences: Sequence[str]) -> list[list[Mention]]:
@@ -66,7 +74,7 @@ class Recognizer:
         found = []
         for text, own_states, own_scores in zip(sentences, states, scores, strict=True):
             tags = own_states[:, len(center) :]
-            spans, clues = candidates(own_scores, tags, self.types, self.longest)
+            spans, clues = candidates(own_scores, tags, self.types, self.longest, self.named)
             chances = logistic(clues @ self.clue_weights)
             places = words.spans(text)
             mentions = (
@@ -85,7 +93,7 @@ def in_context(states: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np.
 
 
 def candidates(
-    scores: np.ndarray, tags: np.ndarray, types: Sequence[str], longest: int
+    scores: np.ndarray, tags: np.ndarray, types: Sequence[str], longest: int, named: Sequence[str]
 ) -> tuple[list[WordSpan], np.ndarray]:
     """Lists the spans that could be entities, and their clues.
 
@@ -94,13 +102,13 @@ def candidates(
       tags: `[words, 2]`, the chance that the encoder's own tagger starts a name at each word, and
         that it goes on with one. Without a tagger there are no columns.
     """
-    starts, goes_on = (tags.T if tags.size else np.zeros((2, len(scores)))).tolist()
-    goes_on = [0.0, *goes_on[1:], 0.0]
-    names = _tagged_names(starts, goes_on)
+    tagged = tagged_names(tags)
+    goes_on = {word for first, last in tagged for word in range(first + 1, last + 1)}
     spans = []
     clues = []
     for column, kind in enumerate(types):
         inside, opens, closes = scores[:, 3 * column : 3 * column + 3].T.tolist()
+        names = tagged if kind in named else set()
         around = [0.0, *inside, 0.0]
         by_edges = (
             (first, last)
@@ -110,38 +118,41 @@ def candidates(
             if closes[last] > _LEAST_EDGE_SCORE
         )
         for first, last in sorted(names.union(by_edges)):
-            within = inside[first : last + 1]
+            within, opening, closing = (own[first : last + 1] for own in (inside, opens, closes))
+            is_name = (first, last) in names
+            if is_name:  # It counts as one word, whatever signs and small words it has.
+                within, opening, closing = [max(within)], [max(opening)], [max(closing)]
             spans.append(WordSpan(first, last, kind))
             clues.append(
                 [
                     1.0,
-                    opens[first],
-                    closes[last],
-                    min(opens[first], closes[last]),
+                    opening[0],
+                    closing[-1],
+                    min(opening[0], closing[-1]),
                     sum(within) / len(within),
                     min(within),
-                    max([0.0, *opens[first + 1 : last + 1]]),  # Another opens inside it.
-                    max([0.0, *closes[first:last]]),
+                    max([0.0, *opening[1:]]),  # Another opens inside it.
+                    max([0.0, *closing[:-1]]),
                     around[first],  # The word before it is inside an entity too.
                     around[last + 2],
                     np.log(len(within)),
-                    max(inside[first : last + 1]) * ((first, last) in names),
-                    max(goes_on[first], goes_on[last + 1]),  # It cuts a tagged name.
+                    is_name,
+                    bool(names and goes_on & {first, last + 1}),  # It cuts a tagged name.
                 ]
             )
     return spans, np.array(clues).reshape(-1, CLUES)
 
 
-def _tagged_names(starts: Sequence[float], goes_on: Sequence[float]) -> set[tuple[int, int]]:
-    names = set()
-    first = None
-    for word, chance in enumerate(starts):
-        if first is None and chance + goes_on[word] > 0.5:
-            first = word
-        if first is not None and goes_on[word + 1] <= 0.5:
-            names.add((first, word))
-            first = None
-    return names
+def tagged_names(tags: np.ndarray) -> set[tuple[int, int]]:
+    """The tagger reads a layer below its own, so a word of a name may seem to start another."""
+    names: list[list[int]] = []
+    for word, (starts, goes_on) in enumerate(tags.tolist() if tags.size else ()):
+        follows = bool(names) and names[-1][1] == word - 1
+        if follows and starts + goes_on > _LEAST_TAG and 3 * goes_on > starts:
+            names[-1][1] = word
+        elif starts + goes_on > 0.5:
+            names.append([word, word])
+    return {(first, last) for first, last in names}
 
 
 def chosen(

@@ -15,6 +15,7 @@ FORMATS = (
     "json",
     "by-class",
     "documents",
+    "conll",
     "fasttext",
     "rasa",
     "semeval",

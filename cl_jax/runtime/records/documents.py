@@ -64,6 +64,7 @@ class Document:
 def parse(origin: str, row: Fields, options: ReadOptions) -> Document:
     """Takes a row with a text, and perhaps lists of `entities` or `spans`, and of `relations`."""
     try:
+        row = with_listed_spans(row)
         return _parse(origin, _from_span_lists(row) if has_span_lists(row) else row, options)
     except ValueError as error:
         raise UserError(f"{origin}: {error}.") from error
@@ -83,6 +84,21 @@ def in_order(mentions: Iterable[Mention]) -> tuple[Mention, ...]:
 def has_span_lists(row: Fields) -> bool:
     """Tells DyGIE's form, in which `ner` and `relations` are lists of token numbers."""
     return all(isinstance(row.get(key), list) for key in ("ner", "relations"))
+
+
+def with_listed_spans(row: Fields) -> Fields:
+    """Turns lists of `[start, end, type]`, as doccano and spaCy write them, into `entities`."""
+
+    def is_span(item: Any) -> bool:
+        is_triple = isinstance(item, list | tuple) and len(item) == 3
+        return is_triple and [_name(part).isdecimal() for part in item] == [True, True, False]
+
+    for key in ("entities", "spans", "label", "labels"):
+        if isinstance(items := row.get(key), list | tuple) and items and all(map(is_span, items)):
+            keys = "start_offset", "end_offset", "type"
+            entities = [dict(zip(keys, item, strict=True)) for item in items]
+            return {name: row[name] for name in row if name != key} | {"entities": entities}
+    return row
 
 
 def _parse(origin: str, row: Fields, options: ReadOptions) -> Document:
@@ -106,7 +122,7 @@ def _parse(origin: str, row: Fields, options: ReadOptions) -> Document:
         raise ValueError(f"{unplaced:,} entities have no `start` and `end`, too many for this text")
     mentions = [_mention(text, tokens, entity) for entity in listed]
     # A relation counts entities from 0, unless they have ids.
-    known = {str(e["id"]): m for e, m in zip(listed, mentions, strict=True) if "id" in e}
+    known = {_name(e["id"]): m for e, m in zip(listed, mentions, strict=True) if "id" in e}
     known = known or {str(place): mention for place, mention in enumerate(mentions)}
 
     def end_of(relation: Fields, keys: Sequence[str]) -> Mention:
@@ -117,11 +133,9 @@ def _parse(origin: str, row: Fields, options: ReadOptions) -> Document:
         value = relation[key]
         if isinstance(value, Mapping):
             return _mention(text, tokens, value)
-        if str(value) not in known and isinstance(value, float) and value.is_integer():
-            value = int(value)  # A table library writes whole numbers so.
-        if str(value) not in known:
+        if _name(value) not in known:
             raise ValueError(f"a relation's {key} is {quote(value)}, but there is no such entity")
-        return known[str(value)]
+        return known[_name(value)]
 
     relations = []
     for relation in _objects(row.get("relations") or [], "relations"):
@@ -231,6 +245,7 @@ def _mention(text: str, tokens: list[Span] | None, entity: Fields) -> Mention:
     ends = [_first(entity, end, f"{end}_offset") for end in ("start", "end")]
     name = _first(entity, "text", "name")
     kind = _first(entity, "type", "label")
+    kind = None if is_empty(kind) else labels.class_name(kind).strip()
     try:
         span = entities.place(text, tokens, ends, name)
     except ValueError:
@@ -240,9 +255,14 @@ def _mention(text: str, tokens: list[Span] | None, entity: Fields) -> Mention:
     known_as = entity.get("kb_id")
     return Mention(
         *span,
-        None if kind in (None, "") else str(kind),
+        kind or None,
         None if is_empty(known_as) else str(known_as),
     )
+
+
+def _name(entity_id: Any) -> str:
+    """A table library writes a whole number as `0.0`."""
+    return re.sub(r"^(\d+)\.0$", r"\1", str(entity_id))
 
 
 def _objects(values: Any, what: str) -> list[Fields]:

@@ -57,7 +57,21 @@ def several(cell: Any, whole: Collection[str] = ()) -> tuple[str, ...]:
         return ()
     if isinstance(cell, str) and _parsed(cell) is cell and cell.strip() not in whole:
         cell = _split(cell)
+    if _is_indicator(_parsed(cell) if isinstance(cell, str) else cell):
+        raise ValueError(
+            f"the labels {quote(cell)} are a list of 0 and 1, which names none. List the labels' "
+            "names, or give each label a column of its own"
+        )
     return tuple(dict.fromkeys(label.strip() for label in all_labels(cell)))
+
+
+def _is_indicator(cell: Any) -> bool:
+    """A list of ids has none twice, so `[0, 1]` may still be two labels."""
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    if not isinstance(cell, list | tuple):
+        return False
+    values = [str(item).lower().removesuffix(".0") for item in cell]
+    return len(set(values)) < len(values) and set(values) <= {"0", "1", "true", "false"}
 
 
 def joined(labels: Sequence[str]) -> str:

@@ -38,7 +38,7 @@ def split(document: Document) -> list[Span]:
         for line in _separate_lines(text, found["start_index"], found["end_index"])
         for piece in _PIECE.finditer(text, *line)
     ]
-    starts = list(_outside_entities(starts, document.mentions or ()))
+    starts = list(outside_entities(starts, document.mentions or ()))
     spans = itertools.pairwise([*starts, len(text)])
     return [(start, start + len(text[start:end].rstrip())) for start, end in spans]
 
@@ -59,7 +59,7 @@ def _separate_lines(text: str, start: int, end: int) -> list[Span]:
     return list(itertools.pairwise([start, *cuts, end]))
 
 
-def _outside_entities(places: Sequence[int], mentions: Sequence[Mention]) -> Iterator[int]:
+def outside_entities(places: Sequence[int], mentions: Sequence[Mention]) -> Iterator[int]:
     """Both are in order of their starts."""
     passed = 0
     furthest_end = 0

@@ -9,7 +9,9 @@ import numpy as np
 from ..answers import Answer, AnswerOptions, Scored
 from ..documents.quadratic import Quadratic
 from ..documents.recognizer import Recognizer
+from ..documents.verifier import Verifier, Wording
 from ..limits import DIGITS
+from ..records.record import Record
 from ..vectors import logistic, unit
 from .rule import RULED_OUT, Arrays, Inputs, Json, Rule, under
 
@@ -25,6 +27,7 @@ class DocumentsRule(Rule):
       together: the columns of each two relations that a taught pair has both of. Any others share
         one chance between them.
       sample: a checksum of all that the relations' first stage was fitted on.
+      wordings: for each relation, how the verifier is asked about it; empty without a verifier.
     """
 
     name = "documents"
@@ -34,13 +37,14 @@ class DocumentsRule(Rule):
     midpoint: float = 0.35
     together: Sequence[Sequence[int]] = ()
     sample: str = ""
+    wordings: Sequence[Wording | None] = ()
 
     def own_parts(self) -> tuple[Json, Arrays]:
         recognizer, arrays = self.entities.stored() if self.entities else (None, {})
         if self.relations:
             arrays |= self.relations.to_arrays("relations.")
         values = {key: getattr(self, key) for key in ("slope", "midpoint", "together", "sample")}
-        return values | {"recognizer": recognizer}, arrays
+        return values | {"recognizer": recognizer, "wordings": self.wordings}, arrays
 
     @classmethod
     def own_fields(cls, values: Json, arrays: Arrays) -> dict[str, Any]:
@@ -48,12 +52,18 @@ class DocumentsRule(Rule):
         return {
             "entities": recognizer and Recognizer.restored(recognizer, arrays),
             "relations": Quadratic.from_arrays(relations) if relations else None,
+            "wordings": [own and Wording(*own) for own in values.get("wordings", ())],
             **{key: values[key] for key in ("slope", "midpoint", "together", "sample")},
         }
 
     @property
     def recognizer(self) -> Recognizer | None:
         return self.entities
+
+    def verified(
+        self, verifier: Verifier, pairs: Sequence[Record], chances: np.ndarray, fits: np.ndarray
+    ) -> np.ndarray:
+        return verifier.checked(pairs, chances, fits, self.wordings)
 
     def points(self, features: np.ndarray) -> np.ndarray:
         return unit(self._standardized(features) if self.relations else features)

@@ -8,7 +8,9 @@ import numpy as np
 from ..vectors import Array, logistic, softmax, unit
 from .familiarity import Familiarity
 from .gates import Gates
+from .nearness import Nearness
 from .rule import RULED_OUT, Arrays, Inputs, Json, Rule, named, under
+from .words import Words, buckets
 
 _GATE_KEYS = "active", "anchors", "opposed", "center", "weights", "offsets"
 _SPACE_KEYS = "center", "whitener", "directions", "gains", "log_lengths", "span", "explained"
@@ -20,11 +22,14 @@ class Calibration(NamedTuple):
     Attributes:
       sharpness: the factor on the scores in the softmax over the classes.
       slope, midpoint: the log-odds that a row is in scope are slope (familiarity - midpoint).
+      multiplies: whether that chance multiplies the softmax, or else caps it. A cap suits classes
+        that lie apart. Where they overlap it is nearly constant, and would flatten all scores.
     """
 
     sharpness: float = 15.0
     slope: float = 6.0
     midpoint: float = 0.5
+    multiplies: bool = False
 
     def in_scope_odds(self, familiarity: Array) -> Array:
         return self.slope * (familiarity - self.midpoint)
@@ -32,11 +37,11 @@ class Calibration(NamedTuple):
     def probabilities(self, scores: Array, in_scope_odds: Array) -> Array:
         """Gives the softmax of `[n, classes]` scores, scaled down if the row may be out of scope.
 
-        The best class gets min(its softmax, logistic(in_scope_odds)). What is left of a row's 1
-        goes to classes that were not taught.
+        What is left of a row's 1 goes to classes that were not taught.
         """
-        shares = softmax(self.sharpness * scores)
-        return shares * np.minimum(logistic(in_scope_odds) / shares.max(axis=1), 1)[:, None]
+        shares, in_scope = softmax(self.sharpness * scores), logistic(in_scope_odds)
+        kept = in_scope if self.multiplies else np.minimum(in_scope / shares.max(axis=1), 1)
+        return shares * kept[:, None]
 
 
 class GateCurve(NamedTuple):
@@ -58,6 +63,8 @@ class OneLabelRule(Rule):
     Attributes:
       space: the head's own. A model makes it from its state, so only an export stores it.
       gates: None until out-of-scope rows are taught.
+      offsets, words: what each class's size and a text's words add to the scores, if they help.
+      nearness: for plain texts, what refuses those that are far from all classes.
     """
 
     name = "one label"
@@ -65,19 +72,25 @@ class OneLabelRule(Rule):
     calibration: Calibration = dataclasses.field(default_factory=Calibration)
     gate_curve: GateCurve = dataclasses.field(default_factory=GateCurve)
     gates: Gates | None = None
+    offsets: np.ndarray | None = None
+    words: Words | None = None
+    nearness: Nearness | None = None
 
     def own_parts(self) -> tuple[Json, Arrays]:
-        sharpness, slope, midpoint = self.calibration
-        values = {"sharpness": sharpness, "slope": slope, "midpoint": midpoint}
         arrays = named("gates.", self.gates, _GATE_KEYS) | named("space.", self.space, _SPACE_KEYS)
-        return values | {"gate": list(self.gate_curve)}, arrays
+        arrays |= named("words.", self.words, Words._fields) | named("", self, ["offsets"])
+        arrays |= named("nearness.", self.nearness, Nearness._fields)
+        return self.calibration._asdict() | {"gate": list(self.gate_curve)}, arrays
 
     @classmethod
     def own_fields(cls, values: Json, arrays: Arrays) -> dict[str, Any]:
         gates, space = under("gates.", arrays), under("space.", arrays)
         return {
             "space": Familiarity(*map(space.get, _SPACE_KEYS)) if space else None,
-            "calibration": Calibration(values["sharpness"], values["slope"], values["midpoint"]),
+            "calibration": Calibration(*(values[k] for k in Calibration._fields if k in values)),
+            "offsets": arrays.get("offsets"),
+            "words": Words(**words) if (words := under("words.", arrays)) else None,
+            "nearness": Nearness(**near) if (near := under("nearness.", arrays)) else None,
             "gate_curve": GateCurve(*values["gate"]),
             "gates": Gates(**gates) if gates else None,
         }
@@ -98,15 +111,22 @@ class OneLabelRule(Rule):
         scores = (
             cosines * self.space.gains if inputs.method_scores is None else inputs.method_scores
         )
+        if self.offsets is not None:
+            scores = scores + self.offsets
+        if self.words:
+            scores = scores + self.words.scores(list(map(buckets, inputs.texts)), inputs.features)
         scores = np.where(inputs.fits, scores, scores - RULED_OUT)
         familiarity = self.space.of(placed)
         odds = self.calibration.in_scope_odds(familiarity)
+        best = scores.argmax(axis=1)
         if self.gates is not None:
-            best = scores.argmax(axis=1)
             gated_odds = self.gate_curve.in_scope_odds(
                 margin=self.gates.margins(inputs.features, inputs.gaps, best),
                 familiarity=familiarity,
                 lead=self.gates.leads(points, best, cosines[np.arange(len(best)), best]),
             )
             odds = np.where(self.gates.active[best], gated_odds, odds)
-        return scores, self.calibration.probabilities(scores, odds) * inputs.fits
+        chances = self.calibration.probabilities(scores, odds) * inputs.fits
+        if self.nearness:
+            chances *= self.nearness.chances(inputs.features, best)[:, None]
+        return scores, chances

@@ -13,6 +13,8 @@ from ..vectors import unit
 
 if TYPE_CHECKING:
     from ..documents.recognizer import Recognizer
+    from ..documents.verifier import Verifier
+    from ..records.record import Record
 
 Arrays = Mapping[str, np.ndarray]
 Json = Mapping[str, Any]
@@ -52,6 +54,27 @@ class PrecisionTarget(NamedTuple):
     stale: bool = False
 
 
+class Expected(NamedTuple):
+    """A `measure` on held-out rows, in percent. A class that had none of them has None."""
+
+    measure: str
+    overall: float
+    by_class: Sequence[float | None]
+
+    @classmethod
+    def of(cls, measure: str, parts: np.ndarray, wholes: np.ndarray) -> Self:
+        def percent(part: float, whole: float) -> float | None:
+            return round(100 * float(part / whole), 1) if whole else None
+
+        overall = percent(parts.sum(), wholes.sum()) or 0.0
+        return cls(measure, overall, list(map(percent, parts, wholes)))
+
+    @classmethod
+    def f1(cls, given: np.ndarray, true: np.ndarray) -> Self:
+        """Takes `[rows, classes]` twice."""
+        return cls.of("F1", 2 * (given & true).sum(axis=0), given.sum(axis=0) + true.sum(axis=0))
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Rule(abc.ABC):
     """It runs in NumPy, in a model and in its export alike. The classes are in order of name.
@@ -71,6 +94,7 @@ class Rule(abc.ABC):
     held_out_rows: int = 0
     target: PrecisionTarget | None = None
     by_passage: bool = False
+    expected: Expected | None = None
 
     @abc.abstractmethod
     def probabilities(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
@@ -89,7 +113,12 @@ class Rule(abc.ABC):
         values, arrays = self.own_parts()
         target = self.target and self.target._asdict()
         shared = {"threshold": self.fitted_threshold, "rows": self.held_out_rows, "target": target}
-        return {**values, **shared, "by_passage": self.by_passage}, arrays
+        return {
+            **values,
+            **shared,
+            "by_passage": self.by_passage,
+            "expected": self.expected,
+        }, arrays
 
     @classmethod
     def restored(cls, values: Json, arrays: Arrays) -> Self:
@@ -98,6 +127,7 @@ class Rule(abc.ABC):
             held_out_rows=values["rows"],
             target=values["target"] and PrecisionTarget(**values["target"]),
             by_passage=values["by_passage"],
+            expected=Expected(*values["expected"]) if values.get("expected") else None,
             **cls.own_fields(values, arrays),
         )
 
@@ -118,6 +148,12 @@ class Rule(abc.ABC):
         """What finds entities, if documents have taught that."""
         return None
 
+    def verified(
+        self, verifier: "Verifier", pairs: Sequence["Record"], chances: np.ndarray, fits: np.ndarray
+    ) -> np.ndarray:
+        """Revises the chances of some sentences' pairs, if it knows how to ask a second reader."""
+        return chances
+
     def points(self, features: np.ndarray) -> np.ndarray:
         """Places features where the model compares rows, at length one."""
         return unit(features)
@@ -126,12 +162,6 @@ class Rule(abc.ABC):
         """Gives `[n]` numbers that are near 1 for a close call, and near 0 for a clear one."""
         best = -np.sort(-probabilities, axis=1)[:, :2]
         return best[:, 1:].sum(axis=1) / best[:, 0].clip(1e-30)
-
-    def strengths(
-        self, features: np.ndarray, scores: np.ndarray, probabilities: np.ndarray
-    ) -> np.ndarray:
-        """Says for each of n passages how clearly it asks for something that the model knows."""
-        return scores.max(axis=1, initial=0)
 
     def of_passages(self, values: np.ndarray) -> np.ndarray:
         """Gives a text's `[classes]` scores or chances from its passages', the best first."""

@@ -1,6 +1,7 @@
 """What the routes do, without HTTP: from a request's JSON to its reply's."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -9,17 +10,21 @@ import pydantic
 
 from ..answers import Answer, AnswerOptions, Extraction
 from ..errors import UserError
+from ..legibility import language_notice
 from ..records import documents, parsing
 from ..records.record import Record
 from . import scheduling, schema
 from .metrics import Metrics
 from .scheduling import LongLane, Pause, Room, ShortLane
-from .watcher import Served, Watcher
+from .watcher import Served, Watcher, log
 
 Result = TypeVar("Result")
 _Body = TypeVar("_Body", bound=pydantic.BaseModel)
 # Parsing takes time in step with a body's size. Handing a smaller one to a thread takes longer.
 _SMALL_BODY = 4096
+_TEXTS_CHECKED = 40
+_SECONDS_BETWEEN_CHECKS = 1.0
+_SECONDS_AFTER_WARNING = 3600.0
 
 
 class Refused(Exception):
@@ -41,6 +46,9 @@ class Service:
         self.metrics = Metrics(watcher, self._rows)
         self._short_lane = ShortLane(self.metrics.batches.observe)
         self._parser = ThreadPoolExecutor(1, "cl_jax_parser")
+        self._checker = ThreadPoolExecutor(1, "cl_jax_languages")
+        self._unchecked: list[str] = []
+        self._next_check = 0.0
 
     async def parsed(self, size: int, parse: Callable[[], Result]) -> Result:
         """Keeps the parsing of a body of this size off the event loop, unless it is small."""
@@ -76,7 +84,23 @@ class Service:
             else:
                 answers = await self.long_lane.run(in_slices)
         self.metrics.count(answers)
+        self._check_languages(served, records)
         return answers
+
+    def _check_languages(self, served: Served, records: Sequence[Record]) -> None:
+        """Now and then it looks at the latest texts, beside the answering."""
+
+        def check(texts: list[str]) -> None:
+            if notice := language_notice(texts, served.pipeline.template.tokenizer):
+                self._next_check = time.monotonic() + _SECONDS_AFTER_WARNING
+                log(f"warning: {notice}")
+
+        latest = [record.text for record in records[-_TEXTS_CHECKED:]]
+        self._unchecked = (self._unchecked + latest)[-_TEXTS_CHECKED:]
+        if time.monotonic() >= self._next_check:
+            self._next_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
+            self._checker.submit(check, self._unchecked)
+            self._unchecked = []
 
     async def extract(self, body: Any, size: int) -> dict[str, Any]:
         request = _validated(schema.ExtractRequest, body)

@@ -1,0 +1,125 @@
+"""What plain texts add to a head's scores: their words, their classes' sizes, and their subject.
+
+Held-out rows say how much each counts. The constants were chosen on training rows of two projects'
+issues, 20 Newsgroups, HINT3 and Banking77.
+"""
+
+import numpy as np
+
+from cl_jax.fitting import curve, ridge
+from cl_jax.heads.whitening import FEWEST_ROWS_FOR_GAIN
+from cl_jax.kinds.kind import Edit
+from cl_jax.kinds.one_label.familiarity import Trials
+from cl_jax.kinds.one_label.sampling import Sample
+from cl_jax.loading.encoder import LoadedEncoder
+from cl_jax.runtime.rules import words
+from cl_jax.runtime.rules.nearness import Nearness
+from cl_jax.runtime.rules.one_label import Calibration, OneLabelRule
+from cl_jax.runtime.rules.words import Words
+from cl_jax.runtime.vectors import unit
+from cl_jax.storage.table import FEATURE
+from cl_jax.storage.version import Version
+
+_BUCKETS = "buckets"
+# Fewer buckets would give a text's words away. So short a text keeps none.
+_FEWEST_BUCKETS = 64
+_MOST_ROWS = 2400
+_FEWEST_A_CLASS = 5
+_PENALTY = 0.3
+_WEIGHT_OF_FEATURE = 0.3
+# How far the factors of the head's scores, of the words' and of the sizes may usually stray.
+_SPREAD = 15.0, 10.0, 10.0
+_LEAST_FACTOR_OF_WORDS = 0.1
+# A far text is under both these shares of held-out rows' cosines: of their median, and of their
+# third percentile.
+_FAR_SHARES = np.array([0.35, 0.75])
+
+
+def with_buckets(version: Version, edit: Edit, encoder: LoadedEncoder) -> Version:
+    if version.settings.pairs or encoder.trains:
+        return version
+    table = version.table
+    bags = {d: words.buckets(encoder.as_read(r).text) for d, r in edit.lacking(_BUCKETS).items()}
+    kept = {d: bag if len(bag) >= _FEWEST_BUCKETS else bag[:0] for d, bag in bags.items()}
+    rows = {digest: table[digest].with_arrays(buckets=bag) for digest, bag in kept.items()}
+    return version.replace(table=table.with_rows(rows))
+
+
+def fit(version: Version, tried: Sample, trials: Trials) -> tuple[OneLabelRule, Trials]:
+    """Gives a rule that has only these additions, and the trials with them in their scores."""
+    counts = np.array(list(version.row_counts().values()))
+    smallness = np.maximum(counts, max(counts[counts > 0].min(), FEWEST_ROWS_FOR_GAIN)) ** -0.5
+    smallness -= smallness.min()
+    by_words, of_words = _words(version, tried) or (None, np.zeros((len(tried.digests), 1)))
+    columns = np.column_stack([tried.columns, trials.rival_columns])
+    parts = np.stack(
+        [
+            np.column_stack([trials.gold_score, trials.rival_scores]),
+            np.take_along_axis(of_words, columns * (by_words is not None), axis=1),
+            smallness[columns],
+        ],
+        axis=-1,
+    )
+    usual = Calibration().sharpness, 0.0, 0.0
+    factors = curve.mixture(parts, usual, _SPREAD, _balancing(tried.columns), lowest=(1, 0, 0))
+    factors[1] *= factors[1] >= _LEAST_FACTOR_OF_WORDS
+    _, of_words_factor, of_size = (factors := (factors / factors[0]).round(4)).tolist()
+    rule = OneLabelRule(offsets=of_size * smallness if of_size else None)
+    if by_words and of_words_factor:
+        scaled = (np.float32(of_words_factor * part) for part in by_words[1:])
+        rule = rule.replace(words=Words(by_words.rarity, *map(np.asarray, scaled)))
+    scores = np.where(np.isfinite(parts[..., 0]), np.nan_to_num(parts) @ factors, -np.inf)
+    return rule, trials._replace(gold_score=scores[:, 0], rival_scores=np.sort(scores[:, 1:]))
+
+
+def nearness(sample: Sample, classes: int, lower_width: int) -> Nearness | None:
+    points = unit(sample.features[:, lower_width:].astype(np.float64))
+    sums = np.zeros((classes, points.shape[1]))
+    np.add.at(sums, sample.columns, points)
+    tested = np.flatnonzero(np.bincount(sample.columns)[sample.columns] > 1)[:_MOST_ROWS]
+    if not len(tested):
+        return None
+    points, own = points[tested], sample.columns[tested]
+    cosines = points @ unit(sums).T
+    cosines[np.arange(len(own)), own] = (points * unit(sums[own] - points)).sum(axis=1)
+    limit = (_FAR_SHARES * np.percentile(cosines.max(axis=1), [50, 3])).min()
+    return Nearness(unit(sums).astype(np.float32), np.array(limit)) if limit > 0 else None
+
+
+def _words(version: Version, tried: Sample) -> tuple[Words, np.ndarray] | None:
+    """Fits a ridge regression if most texts are long. Also gives the tried rows' held-out scores."""
+    table, names = version.table, version.classes.names()
+    most = _MOST_ROWS // len(names)
+    members = [
+        table.having(_BUCKETS, table.having(FEATURE, table.members.get(n, ()))) for n in names
+    ]
+    rows = sorted((d, column) for column, own in enumerate(members) for d in own[:most])
+    bags = [table[digest].arrays[_BUCKETS] for digest, _ in rows]
+    are_long = 2 * sum(map(np.any, bags)) > len(bags)
+    if not (are_long and all(members) and most >= _FEWEST_A_CLASS):
+        return None
+    taught = Sample.of(table, rows, tried.features.shape[1])
+    vectors = np.zeros((len(bags), words.BUCKETS), np.float32)
+    for vector, bag in zip(vectors, bags, strict=True):
+        vector[bag] = 1
+    rarity = (np.log((1 + len(bags)) / (1 + vectors.sum(axis=0))) + 1).astype(np.float32)
+    vectors = unit(vectors * rarity)
+    features = _WEIGHT_OF_FEATURE * taught.features
+    gram = (vectors @ vectors.T + features @ taught.features.T).astype(np.float64)
+    weights = _balancing(taught.columns)[:, None].repeat(len(names), axis=1)
+    fitted = ridge.fit_dual(gram, np.eye(len(names))[taught.columns], weights, _PENALTY)
+    dual = fitted.weights.astype(np.float32)
+    found = Words(rarity, vectors.T @ dual, features.T @ dual, fitted.offsets)
+
+    no_bag = np.zeros(0, np.uint16)
+    scores = found.scores(
+        [table[digest].arrays.get(_BUCKETS, no_bag) for digest in tried.digests], tried.features
+    )
+    held_out = dict(zip(taught.digests, fitted.held_out, strict=True))
+    return found, np.array([held_out.get(d, x) for d, x in zip(tried.digests, scores, strict=True)])
+
+
+def _balancing(columns: np.ndarray) -> np.ndarray:
+    """Gives weights with a mean of one, under which all classes count alike."""
+    weights = 1 / np.bincount(columns)[columns]
+    return weights / weights.mean()
