@@ -1,7 +1,6 @@
 """An export as a Spark column function, for more rows than one machine can answer."""
 
 import hashlib
-import json
 import os
 import shutil
 import tempfile
@@ -22,6 +21,7 @@ __all__ = ["predict_udf"]
 
 _ANSWER = "label string, score double, reason string"
 _GUESSES = "array<struct<label: string, score: double>>"
+_SHIPPED: "weakref.WeakKeyDictionary[SparkSession, set[str]]" = weakref.WeakKeyDictionary()
 
 
 def predict_udf(
@@ -46,14 +46,18 @@ def predict_udf(
     if session is None:
         raise UserError("Start a SparkSession before predict_udf.")
     path = Path(os.path.expanduser(folder))
+    if not (path / export.SETTINGS).is_file():
+        raise UserError(f"{path} is not an export. `cl-jax export MODEL DIR` writes one.")
+    rule = export.load(path, threads=1).rule  # A damaged one fails here, not on every executor.
     name = _shipped(path, session)
     lists = ["top"] if top_k else []
-    if json.loads((path / export.SETTINGS).read_bytes()).get("several_labels"):
+    if rule.gives_sets:
         lists.append("labels")
     fields = ["label", "score", "reason", *lists]
 
     # Spark pickles this function by value, so it must use nothing of cl_jax's.
     def predict(batches: Iterator[pd.Series]) -> Iterator[pd.DataFrame]:
+        import os
         import runpy
         import sys
         import types
@@ -61,6 +65,7 @@ def predict_udf(
         from pyspark import SparkFiles, TaskContext
 
         if name not in sys.modules:  # A worker process serves many tasks, and loads it once.
+            os.environ["TOKENIZERS_PARALLELISM"] = "false"  # It would start a thread on every core.
             copy = Path(SparkFiles.get(name))
             context: Any = TaskContext.get()
             holder: Any = types.ModuleType(name)
@@ -84,9 +89,6 @@ def _shipped(folder: Path, session: "SparkSession") -> str:
     """Adds the export to the session as an archive, under a name that its content decides."""
     from cl_jax.export import code
 
-    if not (folder / export.SETTINGS).is_file():
-        raise UserError(f"{folder} is not an export. `cl-jax export MODEL DIR` writes one.")
-    export.load(folder, threads=1)  # A damaged one fails here, and not on every executor.
     files = [
         path
         for path in sorted(folder.iterdir())
@@ -97,10 +99,9 @@ def _shipped(folder: Path, session: "SparkSession") -> str:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     name = f"cl_jax_export_{digest.hexdigest()[:16]}"
-    context = session.sparkContext
-    if not any(name in listed for listed in context.listArchives):
+    if name not in (shipped := _SHIPPED.setdefault(session, set())):
         scratch = Path(tempfile.mkdtemp(prefix="cl_jax_spark_"))
-        weakref.finalize(context, shutil.rmtree, scratch, ignore_errors=True)
+        weakref.finalize(session, shutil.rmtree, scratch, ignore_errors=True)
         copy = scratch / "export"
         copy.mkdir()
         for path in files:
@@ -109,6 +110,10 @@ def _shipped(folder: Path, session: "SparkSession") -> str:
         with zipfile.ZipFile(scratch / f"{name}.zip", "w") as archive:
             for path in copy.rglob("*"):
                 archive.write(path, path.relative_to(copy))
-        context.addArchive(f"{archive.filename}#{name}")
+        if not hasattr(session, "sparkContext"):  # It is a client of Spark Connect.
+            session.addArtifacts(f"{archive.filename}#{name}", archive=True)
+        elif not any(name in listed for listed in session.sparkContext.listArchives):
+            session.sparkContext.addArchive(f"{archive.filename}#{name}")
+        shipped.add(name)
         shutil.rmtree(copy)
     return name

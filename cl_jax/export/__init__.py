@@ -11,7 +11,7 @@ import filelock
 
 from cl_jax._util import process
 from cl_jax.runtime import export as runtime
-from cl_jax.runtime.errors import UserError, needs_extra
+from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.records.record import Record
 
 if TYPE_CHECKING:
@@ -48,9 +48,8 @@ def write(
     Args:
       rows: the user's own, to check it on.
     """
-    with needs_extra("export"):
-        runtime.import_onnxruntime()
-        from cl_jax.export import checking, files
+    runtime.import_onnxruntime()
+    from cl_jax.export import checking, files  # Late: they need JAX.
 
     pipeline.require_classes()
     folder = folder.resolve()

@@ -28,13 +28,24 @@ def write(pipeline: ModelPipeline, number: int, folder: Path, *, int8: bool) -> 
     try:
         if pipeline.own_scores:
             _write_head(pipeline.own_scores, pipeline.width, folder / runtime.HEAD)
-        _write_encoder(pipeline.engine, pipeline.weights, folder / "encoder.onnx", int8)
+        write_encoder(pipeline.engine, pipeline.weights, folder / "encoder.onnx", int8)
         if loaded := pipeline.encoder.second_reader:
-            _write_encoder(loaded.engine, loaded.weights, folder / runtime.VERIFIER, int8)
+            write_encoder(loaded.engine, loaded.weights, folder / runtime.VERIFIER, int8)
             np.savez(folder / "verifier.npz", allow_pickle=False, **loaded.verifier.head)
             loaded.verifier.tokenizer.save(str(folder / "verifier_tokenizer.json"), pretty=False)
     except NotImplementedError as error:
         raise UserError(f"The model uses an operation that cannot be exported: {error}.") from error
+    settings, arrays = contents(pipeline, number, int8=int8)
+    np.savez(folder / runtime.RULE, allow_pickle=False, **arrays)
+    (folder / runtime.SETTINGS).write_text(json.dumps(settings, indent=1) + "\n")
+    pipeline.template.tokenizer.backend.save(str(folder / "tokenizer.json"), pretty=False)
+    code.write(folder)
+
+
+def contents(
+    pipeline: ModelPipeline, number: int, *, int8: bool
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Gives an export's settings, and its rule's arrays."""
     tokenizer = pipeline.template.tokenizer
     model = pipeline.version.settings
     rule, arrays = pipeline.rule.stored()
@@ -60,10 +71,7 @@ def write(pipeline: ModelPipeline, number: int, folder: Path, *, int8: bool) -> 
         "verifier": pipeline.encoder.second_reader is not None,
         "reading": model.own.get("reading"),
     }
-    np.savez(folder / runtime.RULE, allow_pickle=False, **arrays)
-    (folder / runtime.SETTINGS).write_text(json.dumps(settings, indent=1) + "\n")
-    (folder / "tokenizer.json").write_text(tokenizer.backend.to_str(), encoding="utf-8")
-    code.write(folder)
+    return settings, dict(arrays)
 
 
 def write_card(pipeline: ModelPipeline, check: Mapping[str, Any], folder: Path) -> None:
@@ -83,7 +91,7 @@ def write_card(pipeline: ModelPipeline, check: Mapping[str, Any], folder: Path) 
     (folder / "README.md").write_text(card, encoding="utf-8")
 
 
-def _write_encoder(engine: Engine, weights: Weights, path: Path, int8: bool) -> None:
+def write_encoder(engine: Engine, weights: Weights, path: Path, int8: bool) -> None:
     model = cast(Pretrained, engine.model).unrolled()
     rows, length = jax.export.symbolic_shape("rows, length")
     shapes: dict[str, Any] = dict.fromkeys(

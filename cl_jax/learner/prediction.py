@@ -2,23 +2,21 @@
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cl_jax.data import writing
 from cl_jax.data.readers import Source
-from cl_jax.learner import history, inputs
+from cl_jax.learner import history, inputs, quick_start
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.runtime.answers import Answer, AnswerOptions, Scored
 from cl_jax.runtime.chunks import chunks, rows_at_once
 from cl_jax.runtime.errors import plural, warn
 from cl_jax.runtime.legibility import warn_if_hard_to_read
+from cl_jax.runtime.pipeline import Pipeline
 from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.labels import joined
 from cl_jax.runtime.records.record import Record
 from cl_jax.storage.version import Version
-
-if TYPE_CHECKING:
-    from cl_jax.loading.pipeline import ModelPipeline
 
 STALE_PROMISE = (
     "The model has changed since its threshold was set for a precision of {:g}%, so that promise "
@@ -35,9 +33,8 @@ def stream(
     output: writing.Target | None,
     reading: ReadOptions,
 ) -> Iterator[Answer]:
-    pipeline = folder.pipeline(number)
+    pipeline, version = _pipeline(folder, number, data, options)
     pipeline.require_classes()
-    version = pipeline.version
     warn_of_scores(version)
     if options.explain and not version.settings.keeps_rows:
         warn(f"The nearest rows need the taught texts. {inputs.NOT_KEPT}.")
@@ -50,6 +47,21 @@ def stream(
     return _written(answered, output, data, options, version)
 
 
+def _pipeline(
+    folder: ModelFolder, number: int | None, data: Source, options: AnswerOptions
+) -> tuple[Pipeline, Version]:
+    is_plain = number is None and not (options.explain or folder.encoder_name or folder.method)
+    if not (is_plain and quick_start.would_pay(data)):
+        pipeline = folder.pipeline(number)
+        return pipeline, pipeline.version
+    entry = folder.store.find()
+    if saved := quick_start.load(folder.store, entry):
+        return saved, folder.version(entry.number)
+    pipeline = folder.pipeline(entry.number)
+    quick_start.save(folder.store, entry, pipeline)
+    return pipeline, pipeline.version
+
+
 def warn_of_scores(version: Version) -> None:
     target = version.rule.target
     if target and target.stale and target.precision:
@@ -60,7 +72,7 @@ def warn_of_scores(version: Version) -> None:
 
 
 def answers(
-    pipelines: Sequence["ModelPipeline"],
+    pipelines: Sequence[Pipeline],
     records: Iterable[Record],
     options: AnswerOptions,
     *,
@@ -78,7 +90,7 @@ def answers(
             faults.update(record.fault is not None for record in chunk)
         assessed = [first.assess(chunk, options.abstain)]
         for other in others:
-            reuse = assessed[0] if other.weights is first.weights else None
+            reuse = assessed[0] if other.reads_like(first) else None
             assessed.append(other.assess(chunk, options.abstain, reuse))
         hard = assessed[-1].hard_to_read.tolist()
         has_warned = has_warned or warn_if_hard_to_read(chunk, hard, first.template.tokenizer)

@@ -77,6 +77,9 @@ class ModelPipeline(Pipeline):
         process.require_unforked()
         return self.engine.answer_features(self.weights, self.encoder.padded(rows))
 
+    def reads_like(self, other: Pipeline) -> bool:
+        return isinstance(other, ModelPipeline) and other.weights is self.weights
+
     def method_scores(self, features: np.ndarray) -> np.ndarray | None:
         return self._scoring((self._arrays,), features) if self.own_scores else None
 

@@ -1,5 +1,6 @@
 """An export's pipeline. It needs only onnxruntime, tokenizers and numpy."""
 
+import functools
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -68,10 +69,14 @@ class Export(Pipeline):
         except Exception as error:  # Both libraries raise errors of no common class.
             raise UserError(f"{folder} is not an export, or is damaged: {error}") from error
 
-    def _open(self, folder: Path) -> None:
+    def _contents(self, folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         settings = json.loads((folder / SETTINGS).read_bytes())
         if settings["format"] > FORMAT:
             raise UserError(f"{folder} has format {settings['format']}; upgrade cl_jax to open it.")
+        return settings, _arrays(folder / RULE) if settings["format"] == FORMAT else {}
+
+    def _open(self, folder: Path) -> None:
+        settings, arrays = self._contents(folder)
         self.settings = settings = upgrade.export_settings(settings)
         self.labels = settings["labels"]
         self.type_rules = TypeRules(settings["joins"], settings["types"])
@@ -83,9 +88,7 @@ class Export(Pipeline):
         head: Any = _session(folder / HEAD, 1) if (folder / HEAD).exists() else None
         self._head = head
         if settings["format"] == FORMAT:
-            self.rule = RULES[settings["model_kind"]].restored(
-                settings["rule"], _arrays(folder / RULE)
-            )
+            self.rule = RULES[settings["model_kind"]].restored(settings["rule"], arrays)
         else:
             self._head = None
             finder = _arrays(folder / "finder.npz") if settings.get("finds_entities") else {}
@@ -102,10 +105,13 @@ class Export(Pipeline):
 
         self._verifier = _verifier(folder, self._threads) if settings.get("verifier") else None
 
-        # One row is fastest with all cores on it, and many rows with a batch on each core.
-        encoder = folder / "encoder.onnx"
-        self._on_all_cores = _session(encoder, self._threads)
-        self._on_one_core = _session(encoder, 1) if self._threads > 1 else self._on_all_cores
+        self._encoder = folder / "encoder.onnx"
+        self._on_all_cores = _session(self._encoder, self._threads)
+
+    @functools.cached_property
+    def _on_one_core(self) -> Any:
+        """One row is fastest with all cores on it, and many rows with a batch on each core."""
+        return _session(self._encoder, 1) if self._threads > 1 else self._on_all_cores
 
     def predict(
         self,
@@ -170,6 +176,7 @@ class Export(Pipeline):
         return self._verifier
 
     def warm_up(self) -> None:
+        assert self._on_one_core
         self.predict(["<e1>a</e1> <e2>b</e2>" if self.pairs else "a"], abstain=False)
 
     def _read_sentences(self, sentences: Sequence[Tokens]) -> Iterator[tuple[Tokens, Insides]]:

@@ -108,6 +108,10 @@ class Pipeline(abc.ABC):
     def warm_up(self) -> None:
         """Does now whatever would make a first answer slow."""
 
+    def reads_like(self, other: "Pipeline") -> bool:
+        """Says whether the two give every row the same feature."""
+        return other is self
+
     def remembering(self) -> Self:
         """Gives a copy, for one thread, that reads a sentence once for its entities and pairs."""
         pipeline = copy.copy(self)

@@ -29,6 +29,8 @@ from cl_jax.storage import blocks
 from cl_jax.storage.index import FORMAT, Change, Entry, Index
 
 _INDEX = "model.json"
+# What is made from a version only to save time. Every writer deletes it.
+DERIVED = "answering.npz"
 _LOCK = ".lock"
 
 
@@ -99,6 +101,8 @@ class Store:
             with lock:
                 yield
         finally:
+            for derived in self.folder.glob(f"*{DERIVED}*"):
+                derived.unlink(missing_ok=True)
             if is_new and not (self.folder / _INDEX).exists():
                 with contextlib.suppress(OSError):
                     (self.folder / _LOCK).unlink(missing_ok=True)

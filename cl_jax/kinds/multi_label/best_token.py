@@ -5,11 +5,14 @@ of its tokens carry it, so it lends them by their scores, and the fit is repeate
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+import threadpoolctl
 
 from cl_jax.core.arrays import by_class
+from cl_jax.runtime import cores
 
 _RIDGE = 0.1
 _WEIGHT_AGAINST = 0.1
@@ -50,12 +53,18 @@ def fit(
       applies, counts: `[rows, labels]`, whether a row has a label, and how much that counts.
     """
     scores = np.zeros((tested, applies.shape[1]), np.float32)
-    for fold in range(min(_FOLDS, tested)):
+
+    def hold_out(fold: int) -> None:
         left_out = np.arange(fold, tested, _FOLDS)
         without = counts.copy()
         without[left_out] = 0
         scores[left_out] = tokens.best_scores(_weights(tokens, applies, without))[left_out]
-    return _weights(tokens, applies, counts), scores
+
+    # Thousands of small solves gain nothing from BLAS threads, and on a busy machine lose much.
+    with threadpoolctl.threadpool_limits(1, "blas"), ThreadPoolExecutor(cores.available()) as pool:
+        of_all = pool.submit(_weights, tokens, applies, counts)
+        list(pool.map(hold_out, range(min(_FOLDS, tested))))
+        return of_all.result(), scores
 
 
 def _weights(tokens: Tokens, applies: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ def fit(
     rule: OneLabelRule | None = None,
     *,
     may_multiply: bool = False,
+    weights: np.ndarray | None = None,
 ) -> OneLabelRule:
     """Fits by maximum likelihood. Each row counts as it is, and again as a stranger.
 
@@ -32,10 +33,13 @@ def fit(
     """
     scores = np.column_stack([trials.gold_score, trials.rival_scores])  # The gold class is first.
     is_right = trials.gold_score > trials.rival_scores[:, -1]
+    weights = np.ones(len(scores)) if weights is None else weights
     sharpness = round(curve.sharpness(scores, Calibration().sharpness), 1)
 
     def fitted(multiplies: bool) -> Calibration:
-        slope, midpoint = _in_scope_curve(trials, is_right | multiplies, out_of_scope_share)
+        slope, midpoint = _in_scope_curve(
+            trials, is_right | multiplies, out_of_scope_share, weights
+        )
         return Calibration(sharpness, round(slope, 1), round(midpoint, 3), multiplies)
 
     def error(calibration: Calibration) -> float:
@@ -56,13 +60,16 @@ def fit(
     if is_right.any():
         threshold = float(np.quantile(of_right_answers, 1 - _RIGHT_ANSWERS_KEPT, method="lower"))
     rows = len(scores)
-    cap = round(HIGHEST_THRESHOLD * rows / (rows + _FEW_ROWS), 2)
+    usual_factor = 1 - out_of_scope_share * calibration.multiplies
+    cap = round(HIGHEST_THRESHOLD * usual_factor * rows / (rows + _FEW_ROWS), 2)
     return (rule or OneLabelRule()).replace(
         calibration=calibration, fitted_threshold=min(threshold, cap), held_out_rows=rows
     )
 
 
-def _in_scope_curve(trials: Trials, is_right: np.ndarray, share: float) -> tuple[float, float]:
+def _in_scope_curve(
+    trials: Trials, is_right: np.ndarray, share: float, weights: np.ndarray
+) -> tuple[float, float]:
     """Runs a logistic regression from familiarity to a truth that no stranger ever has."""
     origin = np.median(trials.stranger_familiarity)
     familiarity = np.append(trials.familiarity, trials.stranger_familiarity) - origin
@@ -71,7 +78,7 @@ def _in_scope_curve(trials: Trials, is_right: np.ndarray, share: float) -> tuple
         np.append(is_right, np.zeros_like(is_right)),
         usual=(Calibration().slope, 0),
         spread=_SPREAD,
-        weights=np.repeat([1 - share, share], len(is_right)),
+        weights=np.outer([1 - share, share], weights).ravel(),
         lowest=(1, -np.inf),
     )
     return float(slope), float(origin - bias / slope)

@@ -64,7 +64,8 @@ def fit(version: Version, encoder: LoadedEncoder, state: State) -> OneLabelRule:
                 nearness=of_texts.nearness(sample, len(ids), state.head.lower_width)
             )
         share = version.out_of_scope_share
-        rule = calibration.fit(held_out.trials, share, rule, may_multiply=is_text)
+        weights = of_texts.balancing(tried.columns) if is_text else None
+        rule = calibration.fit(held_out.trials, share, rule, may_multiply=is_text, weights=weights)
         rule = rule.replace(expected=_expected(held_out.trials, tried.columns, len(ids)))
     others = sampling.negatives(version, encoder.model.width)
     if not others.digests:

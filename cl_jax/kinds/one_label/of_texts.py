@@ -30,6 +30,7 @@ _WEIGHT_OF_FEATURE = 0.3
 # How far the factors of the head's scores, of the words' and of the sizes may usually stray.
 _SPREAD = 15.0, 10.0, 10.0
 _LEAST_FACTOR_OF_WORDS = 0.1
+_SPREAD_OF_ALLOWANCE = 8.0, 20.0, 10.0
 # A far text is under both these shares of held-out rows' cosines: of their median, and of their
 # third percentile.
 _FAR_SHARES = np.array([0.35, 0.75])
@@ -61,7 +62,7 @@ def fit(version: Version, tried: Sample, trials: Trials) -> tuple[OneLabelRule, 
         axis=-1,
     )
     usual = Calibration().sharpness, 0.0, 0.0
-    factors = curve.mixture(parts, usual, _SPREAD, _balancing(tried.columns), lowest=(1, 0, 0))
+    factors = curve.mixture(parts, usual, _SPREAD, balancing(tried.columns), lowest=(1, 0, 0))
     factors[1] *= factors[1] >= _LEAST_FACTOR_OF_WORDS
     _, of_words_factor, of_size = (factors := (factors / factors[0]).round(4)).tolist()
     rule = OneLabelRule(offsets=of_size * smallness if of_size else None)
@@ -69,7 +70,31 @@ def fit(version: Version, tried: Sample, trials: Trials) -> tuple[OneLabelRule, 
         scaled = (np.float32(of_words_factor * part) for part in by_words[1:])
         rule = rule.replace(words=Words(by_words.rarity, *map(np.asarray, scaled)))
     scores = np.where(np.isfinite(parts[..., 0]), np.nan_to_num(parts) @ factors, -np.inf)
-    return rule, trials._replace(gold_score=scores[:, 0], rival_scores=np.sort(scores[:, 1:]))
+    trials = trials._replace(gold_score=scores[:, 0], rival_scores=np.sort(scores[:, 1:]))
+    if smallness.any():
+        return _with_allowances(rule, trials, tried.columns, smallness, version.out_of_scope_share)
+    return rule, trials
+
+
+def _with_allowances(
+    rule: OneLabelRule, trials: Trials, columns: np.ndarray, smallness: np.ndarray, share: float
+) -> tuple[OneLabelRule, Trials]:
+    """A small class's own rows look less familiar than a large one's, and must not be refused."""
+    familiarity = np.append(trials.familiarity, trials.stranger_familiarity)
+    sizes = smallness[np.append(columns, trials.mistaken_for)]
+    slope, of_size, _ = curve.fit(
+        np.column_stack([familiarity - familiarity.mean(), sizes, np.ones(len(sizes))]),
+        np.repeat([True, False], len(columns)),
+        usual=(Calibration().slope, 0, 0),
+        spread=_SPREAD_OF_ALLOWANCE,
+        weights=np.outer([1 - share, share], balancing(columns)).ravel(),
+        lowest=(1, 0, -np.inf),
+    )
+    allowances = round(of_size / slope, 3) * smallness
+    return rule.replace(allowances=allowances), trials._replace(
+        familiarity=trials.familiarity + allowances[columns],
+        stranger_familiarity=trials.stranger_familiarity + allowances[trials.mistaken_for],
+    )
 
 
 def nearness(sample: Sample, classes: int, lower_width: int) -> Nearness | None:
@@ -106,7 +131,7 @@ def _words(version: Version, tried: Sample) -> tuple[Words, np.ndarray] | None:
     vectors = unit(vectors * rarity)
     features = _WEIGHT_OF_FEATURE * taught.features
     gram = (vectors @ vectors.T + features @ taught.features.T).astype(np.float64)
-    weights = _balancing(taught.columns)[:, None].repeat(len(names), axis=1)
+    weights = balancing(taught.columns)[:, None].repeat(len(names), axis=1)
     fitted = ridge.fit_dual(gram, np.eye(len(names))[taught.columns], weights, _PENALTY)
     dual = fitted.weights.astype(np.float32)
     found = Words(rarity, vectors.T @ dual, features.T @ dual, fitted.offsets)
@@ -119,7 +144,7 @@ def _words(version: Version, tried: Sample) -> tuple[Words, np.ndarray] | None:
     return found, np.array([held_out.get(d, x) for d, x in zip(tried.digests, scores, strict=True)])
 
 
-def _balancing(columns: np.ndarray) -> np.ndarray:
+def balancing(columns: np.ndarray) -> np.ndarray:
     """Gives weights with a mean of one, under which all classes count alike."""
     weights = 1 / np.bincount(columns)[columns]
     return weights / weights.mean()

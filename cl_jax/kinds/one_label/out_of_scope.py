@@ -76,7 +76,10 @@ def fit(
     counted = np.flatnonzero(opposed[np.arange(len(best)), best])
     best = best[counted]
     refused = fitted.inputs(
-        first_other + counted, best, familiarity.of(placed[counted]), cosines[counted, best]
+        first_other + counted,
+        best,
+        familiarity.of(placed[counted]) + rule.allowance(best),
+        cosines[counted, best],
     )
     known = strangers = np.zeros((0, 3))
     if held_out:

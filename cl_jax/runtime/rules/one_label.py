@@ -64,6 +64,7 @@ class OneLabelRule(Rule):
       space: the head's own. A model makes it from its state, so only an export stores it.
       gates: None until out-of-scope rows are taught.
       offsets, words: what each class's size and a text's words add to the scores, if they help.
+      allowances: what the best class's size adds to a row's familiarity.
       nearness: for plain texts, what refuses those that are far from all classes.
     """
 
@@ -73,12 +74,15 @@ class OneLabelRule(Rule):
     gate_curve: GateCurve = dataclasses.field(default_factory=GateCurve)
     gates: Gates | None = None
     offsets: np.ndarray | None = None
+    allowances: np.ndarray | None = None
     words: Words | None = None
     nearness: Nearness | None = None
 
     def own_parts(self) -> tuple[Json, Arrays]:
         arrays = named("gates.", self.gates, _GATE_KEYS) | named("space.", self.space, _SPACE_KEYS)
-        arrays |= named("words.", self.words, Words._fields) | named("", self, ["offsets"])
+        arrays |= named("words.", self.words, Words._fields) | named(
+            "", self, ["offsets", "allowances"]
+        )
         arrays |= named("nearness.", self.nearness, Nearness._fields)
         return self.calibration._asdict() | {"gate": list(self.gate_curve)}, arrays
 
@@ -89,6 +93,7 @@ class OneLabelRule(Rule):
             "space": Familiarity(*map(space.get, _SPACE_KEYS)) if space else None,
             "calibration": Calibration(*(values[k] for k in Calibration._fields if k in values)),
             "offsets": arrays.get("offsets"),
+            "allowances": arrays.get("allowances"),
             "words": Words(**words) if (words := under("words.", arrays)) else None,
             "nearness": Nearness(**near) if (near := under("nearness.", arrays)) else None,
             "gate_curve": GateCurve(*values["gate"]),
@@ -103,6 +108,9 @@ class OneLabelRule(Rule):
         assert self.space
         return unit(self.space.place(features))
 
+    def allowance(self, classes: np.ndarray) -> Array:
+        return 0.0 if self.allowances is None else self.allowances[classes]
+
     def probabilities(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         assert self.space
         placed = self.space.place(inputs.features.astype(np.float64))
@@ -116,9 +124,9 @@ class OneLabelRule(Rule):
         if self.words:
             scores = scores + self.words.scores(list(map(buckets, inputs.texts)), inputs.features)
         scores = np.where(inputs.fits, scores, scores - RULED_OUT)
-        familiarity = self.space.of(placed)
-        odds = self.calibration.in_scope_odds(familiarity)
         best = scores.argmax(axis=1)
+        familiarity = self.space.of(placed) + self.allowance(best)
+        odds = self.calibration.in_scope_odds(familiarity)
         if self.gates is not None:
             gated_odds = self.gate_curve.in_scope_odds(
                 margin=self.gates.margins(inputs.features, inputs.gaps, best),
