@@ -8,32 +8,6 @@ import optax
 from cl_jax import transforms
 
 
-def kernel_inputs(model, rows):
-    """A pytree like the model, with each `Linear`'s inputs on `rows` in place of its weight."""
-
-    def is_linear(node):
-        return isinstance(node, eqx.nn.Linear)
-
-    def of_one_row(row):
-        found = {}
-
-        def recording(path, layer):
-            return lambda x, **options: layer(found.setdefault(path, x), **options)
-
-        jax.tree.map_with_path(
-            lambda path, node: recording(path, node) if is_linear(node) else node,
-            model,
-            is_leaf=is_linear,
-        )(row)
-        return jax.tree.map_with_path(
-            lambda path, node: {"weight": found[path]} if is_linear(node) else None,
-            model,
-            is_leaf=is_linear,
-        )
-
-    return jax.vmap(of_one_row)(rows)
-
-
 def loss(model, x, y):
     return jnp.square(jax.vmap(model)(x) - y).mean()
 
@@ -55,7 +29,11 @@ tx = transforms.gradient_correction(optax.adamw(3e-3), kernels, capacity=8, ridg
 state = tx.init(params)
 for _ in range(300):
     model, state = step(model, state, old_x, old_y)
-state = transforms.protect(state, kernel_inputs(model, old_x))
+params, rest = eqx.partition(model, eqx.is_array)
+inputs = transforms.kernel_inputs(
+    lambda own: jax.vmap(eqx.combine(own, rest))(old_x), params, kernels
+)
+state = transforms.protect(state, inputs)
 for _ in range(300):
     model, state = step(model, state, new_x, new_y)
 

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import optax
-from flax import nnx, traverse_util
+from flax import nnx
 
 from cl_jax import transforms
 
@@ -15,25 +15,6 @@ class Block(nnx.Module):
 
     def __call__(self, x):
         return self.ffn_out(nnx.relu(self.ffn_in(x)))
-
-
-def kernel_inputs(model, mask, *args):
-    """The input of each masked `Linear` while the model runs on `args`, as nested dicts."""
-    selected, found, copy = mask(nnx.state(model, nnx.Param)), {}, nnx.clone(model)
-
-    def recording(path, product):
-        def call(x, *rest, **options):
-            found[*path, "kernel"] = x.reshape(-1, x.shape[-1])
-            return product(x, *rest, **options)
-
-        return call
-
-    chosen = {path for path, on in nnx.to_flat_state(selected) if on.get_value()}
-    for path, module in nnx.iter_modules(copy):
-        if isinstance(module, nnx.Linear) and (*path, "kernel") in chosen:
-            module.dot_general = recording(path, module.dot_general)
-    copy(*args)
-    return traverse_util.unflatten_dict(found)
 
 
 def loss(model, x, y):
@@ -53,7 +34,9 @@ optimizer = nnx.Optimizer(model, tx, wrt=nnx.Param)
 
 for _ in range(300):
     step(model, optimizer, old_x, old_y)
-optimizer.opt_state = transforms.protect(optimizer.opt_state, kernel_inputs(model, mask, old_x))
+graph, params = nnx.split(model)
+inputs = transforms.kernel_inputs(lambda own: nnx.merge(graph, own)(old_x), params, mask)
+optimizer.opt_state = transforms.protect(optimizer.opt_state, inputs)
 for _ in range(300):
     step(model, optimizer, new_x, new_y)
 

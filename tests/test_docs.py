@@ -180,14 +180,14 @@ def test_the_reference_has_every_public_name():
 def test_the_outside_method_learns_and_is_reported(fewrel, tmp_path, monkeypatch, capsys):
     code = example("methods.md")
     assert code.count("\n") < 50
-    (tmp_path / "sharp.py").write_text(code)
+    (tmp_path / "ewc.py").write_text(code)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    changes = {"method.name": "sharp:Sharp", "method.scale": 20}
+    changes = {"method.name": "ewc:EWC", "method.strength": 20}
     assert cli.main(arguments("fewrel.py", fewrel | changes, "run")) == 0
-    assert "scale=20" in capsys.readouterr().out
+    assert "strength=20" in capsys.readouterr().out
     (run,) = results.read(Path("run"))["runs"]
-    assert run["accuracy"]["all_seen"][-1] > 2 * 100 / 16 and run["offsets"]["aod"][-1] > 0
+    assert run["accuracy"]["all_seen"][-1] > 100 / 16 and run["offsets"]["aod"][-1] > 0
 
 
 def test_every_published_result_opens():

@@ -10,7 +10,10 @@ from tests.helpers import TOPICS, text_rows
 pytestmark = pytest.mark.slow
 
 
-def test_executors_give_the_exports_answers_and_pass_bad_rows(base, tmp_path, monkeypatch):
+@pytest.mark.parametrize("connects", [False, True], ids=["classic", "connect"])
+def test_executors_give_the_exports_answers_and_pass_bad_rows(
+    connects, base, tmp_path, monkeypatch
+):
     sql = pytest.importorskip("pyspark.sql")
     from cl_jax.spark import predict_udf
 
@@ -20,7 +23,13 @@ def test_executors_give_the_exports_answers_and_pass_bad_rows(base, tmp_path, mo
     texts = [text for text, _ in text_rows(TOPICS[:4], seed=1)]
     texts += [None, "", "<e1>a</e1> <e2>b</e2>"]
     expected = export.load(tmp_path / "export").predict(texts, top_k=2, keep_going=True)
-    builder = sql.SparkSession.builder.master("local-cluster[2,1,1024]")
+    builder = sql.SparkSession.builder
+    if connects:
+        builder = builder.config("spark.connect.grpc.binding.address", "127.0.0.1").remote(
+            "local[2]"
+        )
+    else:
+        builder = builder.master("local-cluster[2,1,1024]")
     builder = builder.config("spark.ui.enabled", "false").config("spark.driver.host", "127.0.0.1")
     with builder.getOrCreate() as spark:
         frame = spark.createDataFrame(enumerate(texts), "id long, text string").repartition(2)

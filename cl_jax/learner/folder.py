@@ -94,7 +94,7 @@ class ModelFolder:
                 files = self._encoder_files(settings, name or self.encoder_name)
                 encoder = kinds.of(settings).load(settings, files)
             others = [loaded for loaded in self.encoders if loaded is not encoder]
-            self.encoders = [encoder, *others[:1]]
+            self.encoders[:] = [encoder, *others[:1]]
             return encoder
 
     def require_method(self, stored: str, asked: str | None = None) -> None:

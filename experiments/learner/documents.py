@@ -30,9 +30,16 @@ class Benchmark:
         self.train: Documents = json.loads((folder / f"{name}_train.json").read_text())
         self.dev: Documents = json.loads((folder / f"{name}_dev.json").read_text())
         self._scratch = scratch
+        self._encoders: list[Any] = []
 
     def from_100(self) -> list[dict[str, float]]:
         return [self._scored(self._drawn(draw)) for draw in range(_DRAWS)]
+
+    def lower_case(self) -> dict[str, float]:
+        """The first draw's model, on the development sentences in small letters."""
+        small = [d | {"tokens": [token.lower() for token in d["tokens"]]} for d in self.dev]
+        found = self._taught(self._drawn(0)).evaluate(small, raw=True)
+        return {"entity_f1": found["entity_f1"], "raw_f1": found["f1"]}
 
     def one_at_a_time(self) -> list[dict[str, float]]:
         """The same sentences in a file for each entity type, and then in one for each relation."""
@@ -42,7 +49,12 @@ class Benchmark:
         return self._scored(self.train)
 
     def speed(self) -> dict[str, Any]:
-        model = self._taught(self._drawn(0))
+        return self._speed(self._taught(self._drawn(0)))
+
+    def speed_without_verifier(self) -> dict[str, Any]:
+        return self._speed(self._taught(self._drawn(0), verify=False))
+
+    def _speed(self, model: Learner) -> dict[str, Any]:
         texts = [" ".join(document["tokens"]) for document in self.dev[:100]]
         model.warm_up()
         model.extract(texts[:20])
@@ -67,10 +79,11 @@ class Benchmark:
         places = np.random.default_rng(draw).permutation(len(self.train))[:_SENTENCES]
         return [self.train[place] for place in places]
 
-    def _taught(self, *files: Documents) -> Learner:
+    def _taught(self, *files: Documents, **options: Any) -> Learner:
         model = Learner(tempfile.mkdtemp(dir=self._scratch))
+        model._folder.encoders = self._encoders  # So the encoder loads once.
         for file in files:
-            model.learn(file)
+            model.learn(file, **options)
         return model
 
     def _scored(self, *files: Documents) -> dict[str, float]:
@@ -106,7 +119,14 @@ def _seconds(function: Callable[[list[str]], object], texts: list[str]) -> float
 
 
 def main() -> None:
-    parts = ["from_100", "one_at_a_time", "from_all", "speed"]
+    parts = [
+        "from_100",
+        "lower_case",
+        "from_all",
+        "one_at_a_time",
+        "speed",
+        "speed_without_verifier",
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=["conll04", "scierc"])
     parser.add_argument("folder", type=Path)

@@ -21,6 +21,8 @@ from tests.serving.helpers import listening
 pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[2] / "examples"
 USER, PASSWORD, TOKEN = "labeller@example.org", "a password", "a" * 40
+OUR_TOKEN = "b" * 32
+TASKS = 3000
 OFFLINE = {
     "COLLECT_ANALYTICS": "false",
     "SENTRY_DSN": "",
@@ -68,7 +70,8 @@ def project(client, labels, texts, backend_port):
     number = made.raise_for_status().json()["id"]
     tasks = [{"text": text} for text in texts]
     client.post(f"/api/projects/{number}/import", json=tasks).raise_for_status()
-    backend = {"project": number, "title": "cl_jax", "url": f"http://127.0.0.1:{backend_port}"}
+    address = f"http://cl:{OUR_TOKEN}@127.0.0.1:{backend_port}"
+    backend = {"project": number, "title": "cl_jax", "url": address}
     client.post("/api/ml", json=backend).raise_for_status()
     return number
 
@@ -78,6 +81,7 @@ def test_a_correction_changes_the_next_suggestion(tmp_path, monkeypatch):
     if not (shutil.which("label-studio") and shutil.which("chromium")):
         pytest.skip("It needs label-studio and chromium.")
     monkeypatch.delenv("HF_HUB_OFFLINE")
+    monkeypatch.setenv("CL_JAX_TOKEN", OUR_TOKEN)
     model = Learner(tmp_path / "model")
     model.learn(EXAMPLES / "tickets_week1.csv")
     labels = [*model.info()["classes"], "lost_parcel"]
@@ -86,6 +90,7 @@ def test_a_correction_changes_the_next_suggestion(tmp_path, monkeypatch):
         "Where is my order?",
         "My parcel was lost in transit",
     ]
+    texts += [f"I was charged {n} twice" if n % 2 else f"Parcel {n}?" for n in range(TASKS - 3)]
     serve = [sys.executable, "-m", "cl_jax", "serve", tmp_path / "model", "--label-studio"]
     with (
         listening([*serve, "--teach"], seconds=600) as (_, port),
@@ -116,11 +121,30 @@ def test_a_correction_changes_the_next_suggestion(tmp_path, monkeypatch):
         page.get_by_role("button", name="submit").first.click()
         wait_until(lambda: "lost_parcel" in model.info()["classes"])
         health = f"http://127.0.0.1:{port}/health"
-        wait_until(lambda: httpx.get(health, trust_env=False).json()["version"] == 2)
+        wait_until(
+            lambda: (
+                httpx.get(health, auth=("cl", OUR_TOKEN), trust_env=False).json()["version"] == 2
+            )
+        )
 
         page.get_by_text(texts[1]).wait_for()
         page.get_by_role("button", name="skip").first.click()
         page.get_by_text(texts[2]).wait_for()
         playwright.expect(choice("lost_parcel")).to_be_checked()
-        listed = client.get("/api/predictions", params={"project": number}).json()
-        assert len({prediction["model_version"] for prediction in listed}) == 2
+
+        everything = {"selectedItems": {"all": True, "excluded": []}}
+        action = {"id": "retrieve_tasks_predictions", "project": number}
+        client.post(
+            "/api/dm/actions", params=action, json=everything, timeout=300
+        ).raise_for_status()
+        ordered = {"project": number, "data": {"ordering": ["tasks:predictions_score"]}}
+        view = client.post("/api/dm/views", json=ordered).raise_for_status().json()["id"]
+        asked = {
+            "project": number,
+            "view": view,
+            "page_size": TASKS,
+            "include": "predictions_score",
+        }
+        tasks = client.get("/api/tasks", params=asked).json()["tasks"]
+        scores = [task["predictions_score"] for task in tasks]
+        assert len(scores) == TASKS and scores == sorted(scores) and scores[0] < scores[-1]
