@@ -1,4 +1,4 @@
-"""Rewrites the relation tables of docs/results.md and the README, and the README's plot.
+"""Rewrites the relation tables of experiments/README.md and the README, and the README's plot.
 
     python experiments/results_page.py
 
@@ -19,7 +19,7 @@ from cl_jax.runs.report.paired import Paired
 from cl_jax.runs.report.tables import Cell, Table
 
 ROOT = Path(__file__).parents[1]
-PAGES = ROOT / "README.md", ROOT / "docs/results.md"
+PAGES = ROOT / "README.md", ROOT / "experiments/README.md"
 RULES = "all_seen", "candidates"
 ALL_ROWS = "relations", "agckd_paper/all_rows", "h100"
 HEADLINE_METHODS = "frozen", "agckd", "analytic", "agckd_plus"

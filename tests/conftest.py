@@ -31,11 +31,6 @@ hypothesis.settings.register_profile("quick", derandomize=True, max_examples=40,
 hypothesis.settings.load_profile("quick")
 
 
-def pytest_collection_modifyitems(items):
-    """The slowest file goes first, so that the other worker runs the rest beside it."""
-    items.sort(key=lambda item: item.path.name != "test_parallel.py")
-
-
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(request):
     """All workers and their subprocesses share one compile cache, which later runs find too."""

@@ -195,3 +195,8 @@ def assert_close(ours, theirs, bound=2e-4):
     flat, shape = jax.tree.flatten(ours)
     expected, other = jax.tree.flatten(theirs)
     assert shape == other and flat == pytest.approx(expected, abs=bound)
+
+
+def quick_first(first, *others):
+    """Cases of a whole run, of which all but the first are slow."""
+    return [first, *(pytest.param(case, marks=pytest.mark.slow) for case in others)]

@@ -57,3 +57,12 @@ class Contrastive(Method):
 
     def end_task(self, encoder, state, task):
         return with_class_means(encoder, state, task.rows)
+
+
+@dataclasses.dataclass(frozen=True)
+class Watchful(Agckd):
+    """Its hook reads its optimizer's state."""
+
+    def end_task(self, encoder, state, task):
+        assert jax.tree.leaves(transforms.protected_share(state.optimizers["weights"]))
+        return super().end_task(encoder, state, task)

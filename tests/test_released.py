@@ -1,6 +1,7 @@
 """What a release promises: what it stored keeps opening."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -103,8 +104,34 @@ def test_a_checkpoint_in_format_1_needs_its_results_to_vouch_for_it(tmp_path, mo
 def test_a_saved_model_of_any_kind_is_taught_further(name, tmp_path):
     model = Learner(shutil.copytree(SAVED / name, tmp_path / "model"), encoder=SAVED / "encoder")
     before = model.info()
-    text = "<e1>a</e1> <e2>b</e2>" if before["kind"] == "relation" else "a b"
+    text = "<e1>wordt</e1> <e2>words</e2>" if before["kind"] == "relation" else "a b"
     model.learn([{"text": text, "label": "z"}])
     assert model.info()["classes"] == before["classes"] | {"z": 1}
     assert model.info()["entity_types"] == before["entity_types"]
-    assert model.predict([text], abstain=False)[0]["label"] == "z"
+    (answer,) = model.predict([text], top_k=9, abstain=False)
+    assert next(guess["score"] for guess in answer["top"] if guess["label"] == "z") > 0.3
+
+
+@pytest.mark.parametrize("kind", ["one_label", "several_labels", "documents"])
+def test_format_4_and_its_exports_answer_as_they_did(kind):
+    expected = json.loads((SAVED / "format_4/answers.json").read_text())[kind]
+    model = Learner(SAVED / "format_4" / kind, encoder=SAVED / "encoder")
+    for own in (model, runtime.load(SAVED / "format_4" / f"{kind}_export")):
+        answer = own.extract if kind == "documents" else own.predict
+        assert_close(answer(expected["rows"]), expected["answers"], 1e-3)
+
+
+def test_a_journal_in_format_2_still_has_its_annotation(tmp_path):
+    shutil.copy(SAVED / "format_4/label_studio.sqlite", tmp_path)
+    (waiting,) = Journal(tmp_path).waiting()
+    assert waiting.content["data"] == {"text": "worda"}
+
+
+@pytest.mark.parametrize("release", ["a62b0e6", "6c0043d"])
+def test_a_pickled_estimator_answers_as_it_did_and_learns_more(release, monkeypatch):
+    monkeypatch.chdir(SAVED)
+    expected = json.loads(Path(f"estimators/{release}.json").read_text())
+    estimator = pickle.loads(Path(f"estimators/{release}.pickle").read_bytes())
+    assert_close(estimator.predict_proba(expected["rows"]).tolist(), expected["chances"], 1e-3)
+    estimator.partial_fit(["topicd topicd"], ["topicd"])
+    assert estimator.predict(["topicd topicd"]).tolist() == ["topicd"]

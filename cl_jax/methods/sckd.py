@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -44,8 +44,6 @@ class Sckd(_parts.OnMarkers):
       epochs: of cross-entropy, of the full loss on new rows, and of it on stored rows.
       hidden: the width of the projection.
       swap_threshold: the cosine from which two entities may take each other's place.
-      as_released: whether to keep three apparent faults of its authors' code. No swapped row is
-        trained on, z is not distilled, and the pool is drawn before the activation and the norm.
     """
 
     learning_rate: PositiveFloat = 1e-5
@@ -54,7 +52,6 @@ class Sckd(_parts.OnMarkers):
     epochs: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] | NonNegativeInt = (5, 15, 20)
     hidden: PositiveInt = 768
     swap_threshold: float = 0.95
-    as_released: bool = False
 
     def setup(self, model: Model, sizes: Sizes) -> Setup:
         top = self._new_top(np.random.default_rng(0), model.width, sizes.classes)
@@ -86,7 +83,7 @@ class Sckd(_parts.OnMarkers):
             top = self._new_top(task.rng(), model.width, len(old))
             if old.any():
                 top = state.auxiliary | {"classifier": top["classifier"]}
-                if model.pooling == "readout" and not self.as_released:
+                if model.pooling == "readout":
                     swapped.update(self.swaps(at_hand, encoder.features(state, at_hand)))
             teacher.look(encoder, state, with_swaps(at_hand))
             known = state.prototypes.with_classes(new.labels)
@@ -99,16 +96,14 @@ class Sckd(_parts.OnMarkers):
         stage = functools.partial(
             Phase, batch_size=self.batch_size, trains=("weights", "auxiliary"), fresh_optimizer=True
         )
-        loss = Objective(released_loss if self.as_released else full_loss)
-        full = functools.partial(stage, loss=loss, targets=teacher.targets)
-        pool_space = projected if self.as_released else hidden
+        full = functools.partial(stage, loss=Objective(full_loss), targets=teacher.targets)
         return (
             stage("warm-up", lambda *_: new, Objective(first_loss), epochs[0], start=begin),
             full(
                 "new rows",
                 lambda *_: with_swaps(new),
                 epochs=epochs[1],
-                start=functools.partial(_with_pool, task=task, space=pool_space),
+                start=functools.partial(_with_pool, task=task),
             ),
             full(
                 "stored rows",
@@ -172,7 +167,7 @@ def first_loss(batch: LossInputs) -> jax.Array:
     return batch.mean(losses.cross_entropy(logits, batch.labels))
 
 
-def full_loss(batch: LossInputs, distils_hidden: bool = True) -> jax.Array:
+def full_loss(batch: LossInputs) -> jax.Array:
     top, extra, f = batch.auxiliary, batch.extra, batch.features
     draws = jax.vmap(lambda key: hidden(top, f, key))(jax.random.split(batch.key, 2 * _DRAWS + 1))
     anchor, z, fresh = draws[0], draws[1 : 1 + _DRAWS], draws[1 + _DRAWS :]
@@ -187,15 +182,11 @@ def full_loss(batch: LossInputs, distils_hidden: bool = True) -> jax.Array:
         extra["pool"],
         extra["pool_labels"],
     )
-    distilled = cosine_loss(f, batch.targets) + distils_hidden * cosine_loss(anchor, teachers)
+    distilled = cosine_loss(f, batch.targets) + cosine_loss(anchor, teachers)
     distilled += prediction_loss(
         logits, _parts.linear(extra["end"]["classifier"], fresh), extra["old"]
     )
     return batch.mean(own + taught * distilled) + (agreement_loss(seen) * batch.real).sum()
-
-
-def released_loss(batch: LossInputs) -> jax.Array:
-    return full_loss(batch, distils_hidden=False)
 
 
 def agreement_loss(logits: jax.Array) -> jax.Array:
@@ -230,16 +221,14 @@ def prediction_loss(logits: Array, teachers: Array, old: Array) -> jax.Array:
     return _parts.soft_cross_entropy(student, jax.nn.softmax(teacher)).mean(axis=0)
 
 
-def _with_pool(
-    encoder: Encoder, state: State, task: Task, space: Callable[[Params, Array], Array]
-) -> State:
+def _with_pool(encoder: Encoder, state: State, task: Task) -> State:
     """Draws points along each class's deviation, and adds the new rows' own."""
     rows, rng, deviation = (
         state.memory.rows + task.rows,
         task.rng(1),
         np.array(state.extra["deviation"]),
     )
-    z = np.asarray(space(_parts.on_host(state.auxiliary), encoder.features(state, rows)))
+    z = np.asarray(hidden(_parts.on_host(state.auxiliary), encoder.features(state, rows)))
     points, owners = [z[len(state.memory.rows) :]], [task.rows.labels]
     for label, members in by_class(rows.labels).items():
         if label in task.rows.labels:

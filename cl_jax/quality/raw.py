@@ -81,11 +81,18 @@ def add_entity_changes(
 
     def change(kind: str) -> EntityChange:
         old, new = before.mistakes(kind), after.mistakes(kind)
+        f1 = (before.f1(kind) + after.f1(kind)) / 200
+
+        def count(mistakes: set[tuple[int, Mention]]) -> int:
+            """A false entity moves an F1 less than a missed one does."""
+            missed = len(mistakes & after.wanted)
+            return missed + round((len(mistakes) - missed) * f1 / (2 - f1))
+
         return EntityChange(
             f1_before=before.f1(kind),
             f1_after=after.f1(kind),
             change=round(after.f1(kind) - before.f1(kind), 2),
-            confidence=precision.confidence_of_drop(len(new - old), len(old - new)),
+            confidence=precision.confidence_of_drop(count(new - old), count(old - new)),
         )
 
     changes = {kind: change(kind) for kind in after.annotated_types()}

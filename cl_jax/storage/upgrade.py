@@ -64,8 +64,9 @@ def method_settings(method: Json) -> tuple[dict[str, Any], dict[str, Any]]:
     settings, retired = dict(method), {}
     if settings["name"] == "finetune":
         settings.setdefault("head_epochs", 0)
-    if settings["name"] == "conpl" and settings.pop("as_released", None) is False:
-        retired["as_released"] = False
+    only_reading = {"conpl": True, "sckd": False}.get(settings["name"])
+    if only_reading is not None and settings.pop("as_released", only_reading) != only_reading:
+        retired["as_released"] = not only_reading
     return settings, retired
 
 

@@ -7,7 +7,7 @@ from cl_jax.runtime.errors import UserError
 
 def test_overrides_take_the_forms_of_ml_collections():
     words = ["--config.orders=(0,2)", "--config.dropout", "0.1", "--config.model.ibca=false"]
-    words += ["--noconfig.data.clean", "--config.method.correction", "--config.data.dir=2024"]
+    words += ["--config.data.clean=False", "--config.method.correction", "--config.data.dir=2024"]
     settings = configs.load("newsgroups.py", parse_overrides(words))
     assert (settings.orders, settings.dropout, settings.data.dir) == ((0, 2), 0.1, "2024")
     assert (settings.model.ibca, settings.data.clean) == (False, False)

@@ -7,7 +7,7 @@ import pytest
 from cl_jax import UserError, cli, configs
 from cl_jax.runs import results
 from cl_jax.runs.corpus import load_corpus
-from tests.helpers import TOPICS, text_rows
+from tests.helpers import TOPICS, build, tasks, text_rows
 
 ROWS = sorted(set(text_rows(TOPICS[:6], 10)))
 WEEKS = dict(
@@ -72,10 +72,6 @@ def test_holdout_replaces_the_test_file(load):
         ({"classes_per_task": 2, "task_column": "week"}, "exactly one of"),
         ({"tasks": [TOPICS[:5]]}, "must list the class 'topicf' once"),
         ({"tasks": [TOPICS[:7]]}, "'topicg', which is no class"),
-        (
-            {"task_column": "week", "train": "mixed.csv"},
-            r"mixed.csv, line 3: .* A class belongs to one task",
-        ),
         ({"classes_per_task": 2, "test": "other.csv"}, "other.csv, line 2: the class 'topicp'"),
         ({"classes_per_task": 2, "train": "other.csv"}, "too few rows"),
         ({"classes_per_task": 2, "protocol": "base100"}, "data.protocol means nothing to files"),
@@ -84,7 +80,6 @@ def test_holdout_replaces_the_test_file(load):
 )
 def test_refusals(load, data, message):
     write("other.csv", [("worda", "topicp")])
-    write("mixed.csv", [("worda", "topicp"), ("wordb", "topicp")])
     with pytest.raises(UserError, match=message):
         load(**data)
 
@@ -95,7 +90,24 @@ def test_the_demo_refuses_a_folder_but_an_old_result_with_one_opens(tmp_path):
     config = {"data": {"name": "demo", "dir": "mine"}, "method": {"name": "conpl"}}
     results.write(tmp_path, {"format": 1, "config": config, "data": {}, "encoder": {}, "runs": []})
     stored = results.read(tmp_path)["config"]
-    assert (stored["method"]["as_released"], stored["dropout"]) == (False, 0)
+    assert stored["method"]["as_released"] is False
+
+
+def test_a_class_may_span_tasks_and_have_a_description(encoder, tmp_path):
+    rows = [
+        (text, label, week) for week in (1, 2) for text, label in text_rows(TOPICS[:2], 5, week)
+    ]
+    lines = [",".join(map(str, row)) for row in [("text", "label", "week"), *rows]]
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    (tmp_path / "names.csv").write_text("label,description\ntopica,worda wordb wordc\n")
+    own = {"data.train": str(tmp_path / "a.csv"), "data.task_column": "week"}
+    own |= {"data.descriptions": str(tmp_path / "names.csv"), "encoder.name": str(encoder)}
+    built = build("files.py", own | {"method.name": "analytic"})
+    first, second = (built.stream(0).task(index) for index in range(2))
+    assert set(first.rows.labels) == set(second.rows.labels) == {0, 1}
+    assert first.names.lengths[0] >= first.names.lengths[1] + 3
+    *_, (_, records) = tasks(built)
+    assert records[-1]["accuracy"]["all_seen"] == 100
 
 
 def test_a_sweep_and_its_report(load, encoder, capsys):

@@ -268,6 +268,7 @@ class NoPandas:
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, NoPandas())
 from cl_jax.data import readers
+from cl_jax.runtime.records.columns import ReadOptions
 print(len(list(readers.read({str(path)!r}, ReadOptions(), True))))"""
     assert subprocess.check_output([sys.executable, "-c", code], timeout=60).strip() == b"3"
 
@@ -379,3 +380,8 @@ def test_two_writers_of_one_output_do_not_mix_their_rows(tmp_path):
 def meet(text):
     meet.barrier.wait()
     return text
+
+
+def test_one_nul_in_a_pasted_log_is_no_fault(tmp_path):
+    rows = [("it fails: \0 at start", "bug"), ("please add a caf\xe9", "wish")]
+    assert texts(saved(tmp_path, table(rows), "a.csv")) == rows

@@ -1,5 +1,7 @@
 """Class summaries, and the discriminant on them."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -100,7 +102,8 @@ def test_one_row_under_a_twin_name_does_not_take_its_class():
     head = added([*groups, *twins], names=np.concatenate([names, names[:5]]))
     test = np.concatenate([mean + rng.normal(size=(100, 256)) for mean in means[:5]])
 
-    def share_taken(revision):
-        return (head.at_revision(revision).scorer().scores(test).argmax(axis=1) >= 20).mean()
+    def share_taken(rows):
+        own = dataclasses.replace(head, fewest_rows_for_gain=rows)
+        return (own.scorer().scores(test).argmax(axis=1) >= 20).mean()
 
-    assert share_taken(2) < 0.1 < 0.3 < share_taken(1)
+    assert share_taken(head.fewest_rows_for_gain) < 0.1 < 0.3 < share_taken(1)

@@ -89,6 +89,7 @@ class History:
         self.options = dict.fromkeys(("keep_rows", *kind.options), True)
         model.learn(self.standing_rows(), **self.options)
         self.journal = Journal(model._folder.store.folder)
+        self.live = set()  # The annotations that Label Studio still has.
         self.versions = {1: dict(self.said)}
 
     def standing_rows(self):
@@ -112,12 +113,13 @@ class History:
             label = self.random.randrange(2)
             content = self.kind.annotation(number, label)
             self.journal.submit([Annotation(number, 1, number, content)])
+            self.live.add(number)
             self.said[number] = [*self.by_files(number), ("annotation", label)]
         self.teach()
 
     def delete_annotations(self):
-        annotated = [number for number, said in self.said.items() if said != self.by_files(number)]
-        numbers = self.random.sample(annotated, (len(annotated) + 1) // 2)
+        numbers = self.random.sample(sorted(self.live), (len(self.live) + 1) // 2)
+        self.live -= set(numbers)
         self.journal.delete(numbers)
         self.said |= {number: self.by_files(number) for number in numbers}
         self.teach()

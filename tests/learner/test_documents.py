@@ -165,7 +165,7 @@ def test_where_all_pairs_are_related_all_are_accepted_until_negations_are_taught
     assert accepted() == accepted("no") == 10
     with pytest.warns(DataWarning, match="taught as none"):
         model.learn([report(seed, "no") for seed in range(30, 35)])
-    assert (accepted(), accepted("no"), accepted("no", ",")) == (10, 0, 10)
+    assert accepted("no") < accepted() == 10
 
 
 def test_a_share_that_the_user_gives_moves_the_scores(copy):

@@ -73,6 +73,6 @@ def test_migration_from_kept_rows(new, other, tmp_path, capsys):
     new("kept").learn(text_rows(TOPICS[:4]), keep_rows=True)
     for _ in range(2):
         assert cli.main(["migrate", str(tmp_path / "kept"), "--encoder", str(other)]) == 0
-    assert "Nothing changed" in capsys.readouterr().out.splitlines()[1]
+    assert "Nothing changed" in capsys.readouterr().out.splitlines()[-1]
     info = Learner(tmp_path / "kept").info()
     assert (info["encoder"]["name"], info["rows"], info["keeps_rows"]) == (str(other), 20, True)

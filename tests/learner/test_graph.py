@@ -67,7 +67,7 @@ def test_each_kind_of_file_reads_back(tmp_path):
         for name in ("nodes.csv", "relationships.csv")
     )
     names = {node["id:ID"]: node["name"] for node in nodes}
-    assert [names[edge[":END_ID"]] for edge in edges] == [f"'{ODD}"] * 2
+    assert [names[edge[":END_ID"]] for edge in edges] == [ODD] * 2
     assert json.loads(edges[0]["evidence"])[0]["sentence"] == f"North Gate (NG) owns {ODD}."
     with pytest.raises(UserError, match=r"must be a \.csv"):
         list(extraction.written(RESULTS, tmp_path / "a.pdf", []))

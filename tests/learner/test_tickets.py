@@ -47,7 +47,7 @@ def test_an_email_is_cut_by_its_layout(text):
     ],
 )
 def test_a_request_is_not_taken_for_layout(line):
-    assert " ".join(line.split()) in mail.read(f"Hi,\n{line}\n\nAnn").own
+    assert line.splitlines()[-1] in mail.read(f"Hi,\n{line}\n\nAnn").own
 
 
 def test_a_plain_text_is_one_passage():

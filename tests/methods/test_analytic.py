@@ -10,7 +10,7 @@ def test_any_order_equals_learning_at_once_and_removal_equals_never(fewrel, tmp_
     trainer, (stream, blank) = built.trainer, start(built, tmp_path)
 
     def after(*tasks):
-        state, own = blank, Stream(stream.train, stream.names, tasks, (0,))
+        state, own = blank, Stream(stream.train, stream.parts, stream.names, tasks, (0,))
         for index in range(len(tasks)):
             state = loop.learn(trainer, state, own.task(index))
         return state

@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import optax
+import pytest
 import scipy.special
 
 from cl_jax.core.arrays import class_means
@@ -11,6 +12,7 @@ from cl_jax.training import loop
 from tests.helpers import build, start, to_host, write_encoder
 
 
+@pytest.mark.slow
 def test_the_stages_train_every_weight_and_leave_old_prototypes_fixed(fewrel, tmp_path):
     # With two rows a step, every batch has the same length, so each loss compiles once.
     built = build("fewrel.py", fewrel | {"method.name": "conpl", "method.batch_size": "2"})
@@ -42,22 +44,20 @@ def test_the_stages_train_every_weight_and_leave_old_prototypes_fixed(fewrel, tm
 
 
 def test_the_two_consistency_terms():
-    method, features = Conpl(as_released=False), np.array([[3.0, 4.0], [0.0, 2.0]], np.float32)
+    method, features = Conpl(), np.array([[3.0, 4.0], [0.0, 2.0]], np.float32)
     to = Prototypes(np.array([[1, 0], [0, 1], [0, 0]], np.float32), np.array([True, True, False]))
     arguments = np.array([0, 1]), to, np.array([True, False, False])
     losses = method.classification_loss, method.consistency_loss, method.distribution_loss
     plain, consistent, whole = (loss(features, *arguments) for loss in losses)
     error = np.mean((scipy.special.softmax([3, 4]) - scipy.special.softmax([1, 0])) ** 2)
     np.testing.assert_allclose(consistent - plain, [error, 0], atol=1e-6)
-    np.testing.assert_allclose(whole - consistent, [(0.4**2 + 0.8**2) / 2, 0], atol=1e-6)
+    # Only old rows meet only old prototypes.
+    np.testing.assert_allclose(whole - consistent, [0.4**2, 0], atol=1e-6)
     assert np.isfinite(jax.grad(lambda x: losses[2](x, *arguments).sum())(features)).all()
 
-    # As released, a close best rival counts twice, and only old rows meet only old prototypes.
-    released = Conpl()
-    twice = released.classification_loss(features, *arguments) - plain
-    np.testing.assert_allclose(twice, [np.log((1 + 2 * np.e**0.2) / (1 + np.e**0.2)), 0], atol=1e-6)
-    added = released.distribution_loss(features, *arguments) - consistent - twice
-    np.testing.assert_allclose(added, [0.4**2, 0], atol=1e-6)
+    # A close best rival counts twice.
+    twice = plain - Conpl(threshold=-9).classification_loss(features, *arguments)
+    assert twice[0] > 0 == twice[1]
 
 
 def test_a_cased_vocabulary_marks_entities_without_unused0(tmp_path):

@@ -4,8 +4,6 @@ import collections
 import json
 from math import e, log
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -60,32 +58,6 @@ def test_sckd_swaps_only_entities_that_are_alike():
     assert not sckd.Sckd().swaps(rows, array([1, 0, 0, 1], [-1, 0, 1, 1]))
 
 
-def test_sckd_as_released_does_not_distil_z():
-    """A norm without scale makes z its bias: (1, 0) for the student and (3, 4) for the teacher."""
-    eye = {"kernel": np.eye(2, dtype=np.float32)}
-    student, teacher = (
-        {"projection": eye, "classifier": eye, "norm": {"scale": array(0, 0), "bias": z}}
-        for z in (array(1, 0), array(3, 4))
-    )
-    x, labels, both = array([1, 2]), np.array([0]), np.ones(2, bool)
-    extra = {"end": teacher, "old": both, "pool": jnp.ones((1, 2)), "pool_labels": labels}
-    seen = Prototypes(eye["kernel"], both)
-    batch = LossInputs(x, labels, np.array([True]), x, jax.random.key(0), seen, student, extra)
-    assert sckd.full_loss(batch) - sckd.released_loss(batch) == approx(0.4, rel=1e-5)
-
-
-def test_sckd_as_released_swaps_nothing_and_draws_its_pool_before_the_norm(fewrel, monkeypatch):
-    monkeypatch.delattr(sckd.Sckd, "swaps")
-    own = {"name": "sckd", "as_released": "True", "epochs": "0", "hidden": "32"}
-    built = build("fewrel.py", fewrel | {f"method.{key}": value for key, value in own.items()})
-    state, _ = collections.deque(tasks(built), 1).pop()
-    rows = built.stream(0).task(0).rows
-    label = rows.labels[0]
-    features = built.trainer.encoder.features(state, rows[rows.labels == label])
-    u = np.asarray(sckd.projected(state.auxiliary, features))
-    assert np.asarray(state.extra["deviation"][label]) == approx(u.std(axis=0, ddof=1), abs=1e-5)
-
-
 def test_cear_focal_distillation():
     student, teacher, likeness = array([log(3), 0, 9]), array([0, log(4), 9]), array([0, 0, 9])
     loss = cear.Cear(focus=2).focal_loss(student, teacher, likeness, array([0, 0, 0]), [2], TWO)
@@ -135,6 +107,7 @@ def test_erda_retrieves_the_same_pair_or_else_the_nearest():
 
 
 @pytest.mark.parametrize("name", QUICK)
+@pytest.mark.slow
 def test_each_learns_and_keeps_old_classes(fewrel, name):
     own = {f"method.{key}": str(value) for key, value in QUICK[name].items()}
     built = build("fewrel.py", fewrel | own | {"method.name": name, "method.batch_size": "5"})

@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from cl_jax.data import packing
 from cl_jax.models import pretrained
+from cl_jax.models.features import Features
 from cl_jax.runtime.errors import UserError
 from tests.helpers import random_rows
 
@@ -174,7 +175,8 @@ def test_a_widened_feature_matches_pytorchs_hidden_states(encoder, pooling):
     import transformers
 
     rows = dataclasses.replace(ROWS, entities=np.tile([[2, 4], [1, 2]], (len(ROWS), 1, 1)))
-    model = load(encoder, pooling=pooling)[0].widened()
+    model = load(encoder, pooling=pooling)[0]
+    model = model.with_features(Features.wide(model.depth, pooling))
     ours = features(model, model.init(0, rows, None), model.training_batch(rows, range(5), 5, 1))
     peer = transformers.BertModel.from_pretrained(encoder, add_pooling_layer=False).eval()
     for row, length in enumerate(rows.lengths):
@@ -196,7 +198,10 @@ def test_a_widened_feature_matches_pytorchs_hidden_states(encoder, pooling):
 
 def test_lower_layers_change_the_layout_but_not_the_feature(encoder):
     model, _ = load(encoder, pooling="mean")
-    wide, half = model.widened(), model.halved()
+    wide, half = (
+        model.with_features(own(model.depth, model.pooling))
+        for own in (Features.wide, Features.upper_half)
+    )
     batch, params = model.training_batch(ROWS, range(5), 5, 1), half.init(0, ROWS, None)
     assert len(params["lower_layers"]["query"]["kernel"]) == 1
     assert half.kernel_inputs(params, batch, None).keys() == {"layers", "last_layer"}

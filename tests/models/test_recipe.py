@@ -7,7 +7,7 @@ import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
-from cl_jax import DataWarning, Learner, UserError
+from cl_jax import Learner, UserError
 from cl_jax.data.recipe import Recipe
 from cl_jax.models import recipe as recipes
 from cl_jax.runtime.records.parsing import of_objects
@@ -86,9 +86,7 @@ def test_a_model_keeps_the_recipe_that_it_was_taught_with(encoder, tmp_path, new
         "method.name": "analytic",
         "encoder.max_length": "12",
     }
-    with pytest.warns(DataWarning, match="encoder.modules=True"):
-        assert build("fewrel.py", changes).trainer.model.width == 64
-    assert build("fewrel.py", changes | {"encoder.modules": "True"}).trainer.model.width == 52
+    assert build("fewrel.py", changes).trainer.model.width == 52
 
 
 def test_the_older_form_of_a_folder_and_a_pooling_that_is_not_supported(tmp_path):

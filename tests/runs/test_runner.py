@@ -199,6 +199,7 @@ def test_results_are_never_ahead_of_their_checkpoint(fewrel, tmp_path, monkeypat
     assert tasks_in_results() == saved[-1] < 8
 
 
+@pytest.mark.slow
 def test_runs_that_start_together_on_an_empty_cache(fewrel, tmp_path):
     environment = os.environ | {"CL_JAX_CACHE": str(tmp_path / "cache")}
     lines = [

@@ -10,6 +10,10 @@ from tests.helpers import random_rows
 NAN = float("nan")
 
 
+def held_out(rows, *others, **named):
+    return evaluation.TestSet(rows, rows.labels, np.arange(4), *others, **named)
+
+
 @pytest.mark.parametrize(
     ("scores", "listed", "all_seen", "candidates"),
     [
@@ -27,7 +31,7 @@ def test_both_rules(scores, listed, all_seen, candidates):
     encoder = SimpleNamespace(
         sizes=SimpleNamespace(classes=4), scores=lambda state, rows: np.array([scores], float)
     )
-    test = evaluation.TestSet(random_rows([4]), np.isin(range(4), listed)[None], 0, 0, seed=0)
+    test = held_out(random_rows([4]), np.isin(range(4), listed)[None], 0, 0, seed=0)
     record = evaluation.evaluate(encoder, None, test, [[0], [1, 2]], final=True)
     assert record["accuracy"] == {"all_seen": all_seen, "candidates": candidates}
     assert record["by_task"]["all_seen"] == [all_seen, None]
@@ -35,7 +39,7 @@ def test_both_rules(scores, listed, all_seen, candidates):
 
 def test_evaluation_takes_the_first_rows_of_each_seen_class():
     rows = random_rows([4] * 7).replace(labels=np.array([1, 0, 1, 2, 1, 0, 0]))
-    test = evaluation.TestSet(rows, None, per_class=2, final_per_class=0, seed=0)
+    test = held_out(rows, None, per_class=2, final_per_class=0, seed=0)
     assert sorted(test.select([0, 1], final=False)) == [0, 1, 2, 5]
     assert sorted(test.select([0, 1], final=True)) == [0, 1, 2, 4, 5, 6]
 
@@ -55,7 +59,7 @@ def test_the_error_split_the_confused_pairs_and_the_sample_for_forgetting():
     encoder = SimpleNamespace(
         sizes=SimpleNamespace(classes=4), scores=lambda state, rows: scores[rows.readout]
     )
-    test = evaluation.TestSet(rows, None, per_class=1, final_per_class=0, seed=0)
+    test = held_out(rows, None, per_class=1, final_per_class=0, seed=0)
     record = evaluation.evaluate(encoder, None, test, [[0, 1], [2]], final=True)
     assert record["by_task"] == {"all_seen": [25, 100]}
     assert record["by_task_on_sample"] == {"all_seen": [50, 100]}

@@ -65,3 +65,11 @@ def test_the_rehearsal_counts_each_row_once_until_the_weights_change(fewrel):
 
     assert rows("frozen") == [10 + 8, 10 + 8]
     assert rows("finetune") == [10 + 45 + 10 + 8, 10 + 45 + 10 + 16]
+
+
+def test_the_rehearsal_gives_a_hook_its_optimizers_state(fewrel):
+    plain, watchful = (
+        estimate.tokens_by_task(build("fewrel.py", fewrel | {"method.name": name}), 0)
+        for name in ("agckd", "tests.own_code:Watchful")
+    )
+    assert watchful == plain

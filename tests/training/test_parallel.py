@@ -97,6 +97,7 @@ def two_hosts(job, folder):
 
 @pytest.mark.parametrize("name", ["agckd", "ibca"])
 @pytest.mark.parametrize("mode", ["jit", "pmap"])
+@pytest.mark.slow
 def test_four_devices(jobs, same_as_one_device, tmp_path, name, mode):
     with started([*arguments(*jobs[name], tmp_path), "--parallel", mode], 4) as process:
         finish(process)
@@ -114,6 +115,7 @@ def test_two_processes_of_which_the_first_prints(jobs, same_as_one_device, tmp_p
     same_as_one_device(name, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_four_devices_resumes_on_one(jobs, same_as_one_device, tmp_path):
     words = arguments(*jobs["agckd"], tmp_path)
     with started(words, 4) as process:

@@ -11,7 +11,7 @@ import pytest
 from cl_jax import UserError, methods
 from cl_jax._util.compiler import Program
 from cl_jax.training.trainer import Trainer
-from tests.helpers import build, tasks, to_host
+from tests.helpers import build, quick_first, tasks, to_host
 from tests.training.parallel import record_losses
 
 # In one order: all the programs that compile, and those of them that train.
@@ -66,7 +66,9 @@ def outcome(built, monkeypatch):
     return to_host(state), losses, [record["accuracy"] for record in records]
 
 
-@pytest.mark.parametrize("method", methods.PACKAGED)
+@pytest.mark.parametrize(
+    "method", quick_first("agckd", *sorted(methods.PACKAGED.keys() - {"agckd"}))
+)
 def test_an_order_compiles_few_programs_and_starts_on_them_early(demo, method, monkeypatch):
     late, call = [], Program.__call__
 
@@ -83,7 +85,7 @@ def test_an_order_compiles_few_programs_and_starts_on_them_early(demo, method, m
     assert late == ["training"] * {"sckd": 1, "cear": 1, "erda": 2}.get(method, 0)
 
 
-@pytest.mark.parametrize("method", ["agckd", "agckd_plus", "tests.own_code:Contrastive"])
+@pytest.mark.parametrize("method", quick_first("tests.own_code:Contrastive", "agckd", "agckd_plus"))
 def test_both_plans_learn_the_same(demo, method, monkeypatch):
     (ours, losses, accuracy), (theirs, expected, reference) = (
         outcome(demo(plan, method, dropout=0), monkeypatch) for plan in ("accelerator", "cpu")

@@ -78,6 +78,7 @@ def test_a_misshapen_objective_is_explained(contrastive, changes, message):
         epoch(*contrastive, **changes)
 
 
+@pytest.mark.slow
 def test_frozen_layers_run_once_a_row_and_change_nothing(demo_encoder, monkeypatch):
     overrides = {"encoder.name": str(demo_encoder), "encoder.max_length": "64"}
     overrides, encoded = overrides | {"method.name": "agckd_plus"}, collections.Counter()

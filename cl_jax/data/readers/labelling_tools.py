@@ -41,9 +41,9 @@ def row(origin: str, value: Any, options: ReadOptions, labelled: bool) -> list[E
 
 
 def is_spacy_pair(value: Any) -> bool:
-    """Recognises `(text, {"cats": ...})`."""
+    """Recognises `(text, {"cats": ...})`, or the same with `entities`."""
     is_pair = isinstance(value, list | tuple) and len(value) == 2
-    return is_pair and isinstance(value[1], dict) and "cats" in value[1]
+    return is_pair and isinstance(value[1], dict) and bool({"cats", "entities"} & value[1].keys())
 
 
 def _as_plain_row(origin: str, value: Fields, options: ReadOptions, labelled: bool) -> list[Event]:
