@@ -22,8 +22,13 @@ def with_lengths(version: Version, edit: Edit, encoder: LoadedEncoder) -> Versio
 
 
 def are_short(version: Version) -> bool:
-    """A model that has only its classes' names counts as one of short texts."""
+    """A model that has only its classes' names counts as one of short texts.
+
+    An old format stored no lengths, so its rule keeps its way until most rows have one.
+    """
     table = version.table
     lengths = table.stacked(_LENGTH, table.having(_LENGTH, table), 1)
+    if 2 * len(lengths) < len(table):
+        return version.rule.by_passage
     is_short = not len(lengths) or np.median(lengths) <= _LONGEST_PASSAGE
     return bool(is_short and not version.settings.pairs)

@@ -17,6 +17,7 @@ from cl_jax.runtime.records.record import Record
 from cl_jax.storage.version import Version
 
 NOT_KEPT = "This model stores none: teach a new one with --keep-rows"
+_LONGEST_RUN = 6  # In sentences.
 
 
 def labelled(
@@ -62,12 +63,24 @@ def taught_texts(data: Source, options: ReadOptions, version: Version) -> list[R
     records = [record for record in records if record.text]
     documents = list(reading.documents)
     if version.settings.pairs:
-        documents += [Document(r.text, r.origin) for r in records if not r.entities]
+        bare = [Document(r.text, r.origin) for r in records if not r.entities]
+        records = [record for record in records if record.entities]
+        documents += bare
+        records += [run for item in bare for run in _sentence_runs(item)]
     return records + [
         Record(item.text[start:end], None, "", None, item.origin, annotated=True)
         for item in documents
         for start, end in sentences.split(item)
     ]
+
+
+def _sentence_runs(document: Document) -> Iterator[Record]:
+    """When a text was taught, an entity or its file's tokens may have held sentences together."""
+    text, origin, spans = document.text, document.origin, sentences.split(document)
+    yield Record(text, None, "", None, origin, annotated=len(spans) > 1)
+    for first, (start, _) in enumerate(spans):
+        for _, end in spans[first + 1 : first + _LONGEST_RUN]:
+            yield Record(text[start:end], None, "", None, origin, annotated=True)
 
 
 def rows_to_check(data: Source, options: ReadOptions, version: Version) -> list[Record]:

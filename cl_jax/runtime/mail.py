@@ -13,6 +13,7 @@ from . import markup
 _LONGEST_TEXT = 100_000
 _WRAPPED_LINE = 55
 _LONGEST_INTRODUCTION = 200
+_LONGEST_NAME = 5  # In words.
 _LONGEST_SIGNATURE = 20  # In lines.
 _LONGEST_HEADER_VALUE = 9  # In words. A longer one is prose, as in a contact form's message.
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069]")
@@ -23,10 +24,10 @@ _ADDRESS = re.compile(r"\w@\w")
 _SENDER = re.compile(r"<[^\s<>@]+@[^\s<>]+>")
 _YEAR = re.compile(r"\b20\d\d|\w[/.-]\d\d?[/.-]\d\d")
 _TIME = re.compile(r"\d[:h]\d\d")
+_WHO_AT_TIME = re.compile(r"\d[:h]\d\d.*(@|\b[^\W\d_a-z][^\W\d_A-Z]|[^\x00-\u024f\W])")
 _RULE = re.compile(r"[-_=* ]{3,}|-{4,}[^-].{0,40}-{4,}")
 # A greeting or a closing: a few words, and a comma.
 _SALUTE = re.compile(r"[^\W\d_][^\W\d_]*\.?( [^\W\d_]+\.?){0,4} ?[,\uff0c]")
-_NAME = re.compile(r"[^\W\d_a-z][\w.'’-]*( \S+){0,4}(?<![?!:,;])")  # noqa: RUF001
 _SENTENCE_ENDS = ".!?\u3002\uff01\uff1f"
 
 
@@ -49,8 +50,12 @@ class _Line(NamedTuple):
     quoted: bool
 
 
-def read(text: str, is_mail: bool = False) -> Letter:
-    """A text in Markdown is no mail, unless it is known to be: its quotes and tags are content."""
+def read(text: str, is_mail: bool = False, *, always_cut: bool = False) -> Letter:
+    """A text in Markdown is no mail, unless it is known to be: its quotes and tags are content.
+
+    Args:
+      always_cut: whether a text of several lines has passages even without an e-mail's layout.
+    """
     if ("\n" not in text and "<" not in text) or (not is_mail and _MARKDOWN.search(text)):
         return Letter(text)
     plain = markup.plain_text(text) if markup.has_markup(text) else text
@@ -58,7 +63,7 @@ def read(text: str, is_mail: bool = False) -> Letter:
     lines = _without_salutes(list(_lines(raw_lines)))
     passages = [passage for passage in _paragraphs(lines) if any(map(str.isalpha, passage.text))]
     is_as_it_was = [line.text for line in lines] == [line.strip() for line in raw_lines]
-    if not passages or (is_as_it_was and plain is text and not is_mail):
+    if not passages or (is_as_it_was and plain is text and not (is_mail or always_cut)):
         return Letter(plain.strip() or text)
     own = [place for place, passage in enumerate(passages) if not passage.quoted]
     said = passages[: own[-1] + 1] if own else passages
@@ -115,9 +120,9 @@ def _introductions(lines: Sequence[str]) -> set[int]:
     """Finds lines like `On 3 May 2024 at 10:02, Ann <ann@example.org> wrote:`, wrapped or not."""
 
     def names_a_message(line: str) -> bool:
-        return len(line) <= _LONGEST_INTRODUCTION and bool(
-            _SENDER.search(line) or _has_moment(line)
-        )
+        if len(line) > _LONGEST_INTRODUCTION:
+            return False
+        return bool(_SENDER.search(line) or (_has_moment(line) and _WHO_AT_TIME.search(line)))
 
     found = set()
     for number, line in enumerate(lines):
@@ -140,16 +145,30 @@ def _without_salutes(lines: list[_Line]) -> list[_Line]:
     """Empties the sender's greeting, and all from a closing or a line of `--` to their end."""
     own = [number for number, line in enumerate(lines) if line.text and not line.quoted]
     texts = [lines[number].text for number in own]
-    first = int(len(texts) > 1 and bool(_SALUTE.fullmatch(texts[0])))
+
+    def is_greeting(place: int) -> bool:
+        """One of several words could be a request, so more must follow, with a capital."""
+        line, rest = texts[place], " ".join(texts[place + 1 :])
+        is_followed = len(line.split()) <= 2 or (len(rest) > len(line) and rest[0].isupper())
+        return bool(rest and _SALUTE.fullmatch(line) and is_followed)
 
     def starts_signature(place: int) -> bool:
-        is_signed = place + 1 == len(texts) or _NAME.fullmatch(texts[place + 1])
+        is_signed = place + 1 == len(texts) or _is_name(texts[place + 1])
         return texts[place] == "--" or bool(_SALUTE.fullmatch(texts[place]) and is_signed)
 
-    late = range(max(first + 1, len(texts) - _LONGEST_SIGNATURE), len(texts))
-    end = next(filter(starts_signature, late), len(texts))
-    left_out = {*own[:first], *own[end:]}
+    # A subject may come before the greeting. A second line with only a name after it is a closing.
+    opening = range(min(len(texts), 1 if len(texts) > 2 and _is_name(texts[2]) else 2))
+    greeting = list(filter(is_greeting, opening))[:1]
+    first = max([1, *(place + 2 for place in greeting), len(texts) - _LONGEST_SIGNATURE])
+    end = next(filter(starts_signature, range(first, len(texts))), len(texts))
+    left_out = {*(own[place] for place in greeting), *own[end:]}
     return [line._replace(text="") if n in left_out else line for n, line in enumerate(lines)]
+
+
+def _is_name(line: str) -> bool:
+    words = [word for word in line.split() if word[0].isalpha()]
+    are_capitalized = 2 * sum(not word[0].islower() for word in words) > len(words)
+    return are_capitalized and len(words) <= _LONGEST_NAME and line[-1] not in "?!:,;"
 
 
 def _paragraphs(lines: Sequence[_Line]) -> Iterator[_Line]:

@@ -3,6 +3,7 @@
 import re
 
 _TAGS = re.compile(r"</(p|div|td|span|body|blockquote|li|b|a)>|<br ?/?>", re.IGNORECASE)
+_LONE_BRACKET = re.compile(r"<(?![^<>]*>|!--)")
 _BLOCKS = {"p", "div", "tr", "li", "table", "hr", "blockquote", "h1", "h2", "h3", "h4"}
 _CELLS = {"td", "th"}
 _HIDDEN = {"style", "script", "title"}
@@ -17,7 +18,7 @@ def plain_text(html: str) -> str:
     from lxml import etree  # Late: most texts have no markup.
 
     parser = etree.HTMLParser(target=_Writer(), huge_tree=True, no_network=True)
-    parser.feed(html)
+    parser.feed(_LONE_BRACKET.sub("&lt;", html))
     return str(parser.close())
 
 

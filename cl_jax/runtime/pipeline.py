@@ -158,10 +158,9 @@ class Pipeline(abc.ABC):
           abstain: if false, a row that has a reason to get no label is encoded all the same.
           reuse: these rows as a version with the same encoder assessed them, to save work.
         """
-        is_mail = self.email or self.rule.by_passage
+        read = functools.partial(mail.read, is_mail=self.email, always_cut=self.rule.by_passage)
         letters = [
-            mail.Letter(record.text) if record.entities else mail.read(record.text, is_mail)
-            for record in records
+            mail.Letter(record.text) if record.entities else read(record.text) for record in records
         ]
         if self.rule.by_passage and any(letter.own or letter.quoted for letter in letters):
             return self._assess_passages(records, letters, abstain)
