@@ -269,3 +269,17 @@ def test_other_architectures_extract_and_export(kind, int8, tmp_path):
     assert model.evaluate(TEST, raw=True)["f1"] >= 90
     model.export(tmp_path / "export", int8=int8)
     assert facts(runtime.load(tmp_path / "export").extract(TEXTS)) == facts(model.extract(TEXTS))
+
+
+def test_a_bare_text_is_forgotten_although_an_entity_held_its_sentences_together(copy):
+    text, before = "Worda wordc Wordb! Wordd worde. Wordf wordc.", copy.info()["entity_types"]
+    copy.learn([{"text": text, "entities": [{"start": 12, "end": 24, "type": "Thing"}]}])
+    assert "sentences -2" in copy.forget(rows=[text])["action"]
+    assert copy.info()["entity_types"] == before
+
+
+def test_a_list_of_relations_does_not_keep_a_model_from_learning_entities(blank):
+    model = blank()
+    model.describe(["owns", "sees"], relations=True)
+    model.learn(documents(10))
+    assert model.info()["entity_types"] == {"Peop": 10, "Thing": 20}

@@ -24,6 +24,7 @@ from tests.helpers import documents
         ('<p>See <a href="/x"><b>Old</b> Mill</a> now</p><script>x<y</script>', "Old</b> Mill"),
         ("# See **Old Mi\u00adll** now\n", "Old Mi\u00adll"),
         ("See Old Mi-\r\nll now https://example.org/Mill", "Old Mi-\r\nll"),
+        ("<title/>See `<script>`Old Mill now", "Old Mill"),
         ("See &#79;ld&nbsp;Mill now<!-- Bo -->", "&#79;ld&nbsp;Mill"),
     ],
 )
@@ -37,7 +38,7 @@ def test_a_prepared_document_knows_its_files_offsets(original, as_written):
 
 
 def test_plain_prose_is_left_alone():
-    text = "If a < b and 2 * 3 > c, AT&T's x-ray [sic] wins.\nAnne-\nMarie agrees."
+    text = "If a<b and 2 * 3 > c, AT&T's x-ray [sic] wins.\nAnne-\nMarie agrees."
     assert Prepared(text).text == text
 
 
@@ -73,6 +74,7 @@ def test_triples_from_markup_point_into_the_file(extractor):
     [
         ("a.conll", "-DOCSTART- -X- O\n\nJo NNP B-PER\nruns VB O\nRed X B-ORG\nBar X I-ORG\n"),
         ("a.tsv", "Jo\tU-PER\r\nruns\tO\r\nRed\tI-ORG\r\nBar\tL-ORG\r\n\r\n"),
+        ("a.txt", "# id = 1\n1 Jo B-PER O\n2 runs O O\n3 Red B-ORG O\n4 Bar I-ORG B-LOC\n"),
         ("a.jsonl", '{"text": "Jo runs Red Bar", "label": [[0, 2, "PER "], [8, 15, "ORG"]]}'),
         ("a.json", '[["Jo runs Red Bar", {"entities": [[0, 2, "PER"], [8.0, 15.0, "ORG"]]}]]'),
     ],

@@ -9,7 +9,7 @@ import pytest
 
 from cl_jax import DataWarning, Learner, UserError, cli
 from cl_jax.data import readers
-from cl_jax.runtime import export, mail
+from cl_jax.runtime import export, mail, passages
 from cl_jax.runtime.records import parsing
 from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.sklearn import Classifier
@@ -221,3 +221,28 @@ def test_a_label_that_holds_a_separator_stays_whole_once_it_is_known(new, tmp_pa
     model.describe(["a, b", "c"], several_labels=True)
     model.learn(saved(tmp_path, table([("worda", "a, b"), ("wordb", "c, d")])))
     assert model.info()["classes"] == {"a, b": 1, "c": 1, "d": 1}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Re: order 1\nHi,\n\nPlease stop it.\n\nThanks,\nAnn Lee", "Re: order 1 Please stop it."),
+        ("Where is it?\nThanks,\nAnn", "Where is it?"),
+        ("Hi,\nIt broke.\nStill,\nI was charged twice.", "It broke. Still, I was charged twice."),
+        ("Cancel my order please,\nJohn", "Cancel my order please, John"),
+        ("On 2024-05-03 10:02 I got this:\nDeclined", "On 2024-05-03 10:02 I got this: Declined"),
+        ("The <br> tag fails if x<y here", "The tag fails if x<y here"),
+        ("<p>Lost</p><![end if]--><table><td>my</td><td>card</td></table>", "Lost my card"),
+    ],
+    ids=range(7),
+)
+def test_a_message_loses_only_its_wrapping(text, message):
+    assert " ".join(mail.read(text).message.split()) == message
+
+
+def test_a_request_beats_thanks_even_where_that_is_a_class(new, monkeypatch):
+    (request, _), (thanks, _) = text_rows(TOPICS[:2], 1, seed=4)[0], text_rows(["topicb"])[0]
+    monkeypatch.setattr(passages, "COURTESIES", [thanks])
+    model = new("polite", text_rows(TOPICS[:3]))
+    answers = model.predict([f"{request}\n\n{thanks}", f"{thanks}\n\n> {request}"])
+    assert [answer["label"] for answer in answers] == ["topica", "topicb"]

@@ -11,14 +11,17 @@ from cl_jax.runtime.records import documents
 from cl_jax.runtime.records.columns import ReadOptions
 
 _TAGGED = re.compile(r"\S+(?:[ \t]+\S+){0,9}[ \t]+(O|[BIESLU]-\S+)\s*")
+_REMARK = re.compile(r"-DOCSTART-|#\s(?!.*\b(O|[BIESLU]-\S+)\s*$)")
 _LINES_SAMPLED = 200
 
 
 def is_tagged(lines: Lines) -> bool:
     """Only in this format are all rows tagged, and most of them with an `O`."""
-    if not _TAGGED.fullmatch(lines.ahead(1)[0].text):
+    first = lines.ahead(1)[0].text
+    if not (_TAGGED.fullmatch(first) or _REMARK.match(first)):
         return False
-    found = [_TAGGED.fullmatch(line.text) for line in lines.ahead(_LINES_SAMPLED)]
+    sample = (line.text for line in lines.ahead(_LINES_SAMPLED))
+    found = [_TAGGED.fullmatch(text) for text in sample if not _REMARK.match(text)]
     tags = [match[1] for match in found if match]
     return len(tags) >= 0.9 * len(found) and "O" in tags and set(tags) != {"O"}
 
@@ -26,10 +29,15 @@ def is_tagged(lines: Lines) -> bool:
 def read(lines: Lines) -> Iterator[Event]:
     yield lines.name, Format("a word and a tag on each line")
     for is_sentence, group in itertools.groupby(lines, lambda line: bool(line.text.strip())):
-        words = [line for line in group if not line.text.startswith("-DOCSTART-")]
+        words = [line for line in group if not _REMARK.match(line.text)]
         if is_sentence and words:
             origin = lines.origin(words[0].number)
-            row = {"tokens": [line.text.split()[0] for line in words]}
+            cells = [line.text.split() for line in words]
+            is_numbered = all(own[0] == str(n) and own[2:] for n, own in enumerate(cells, 1))
+            if is_numbered and all(len(own) == 4 and own[2][1:2] in "-" for own in cells):
+                # The fourth column has the entities that lie inside the third's.
+                words = [line._replace(text=line.text.rsplit(None, 1)[0]) for line in words]
+            row = {"tokens": [own[is_numbered] for own in cells]}
             yield origin, documents.parse(origin, row | _entities(lines, words), ReadOptions())
 
 

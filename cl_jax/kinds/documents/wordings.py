@@ -73,18 +73,26 @@ def fit(version: Version, entity_f1: float) -> list[Wording | None]:
 
 
 def _best(table: Table, entry: ClassEntry, most_gain: float) -> Wording | None:
-    """A wording from before a rename still serves, if most of the pairs were asked with it."""
+    """A wording from before a rename still serves, if most of the pairs were asked with it.
+
+    Once pairs have been tried, only a wording that the user spelt out goes without a trial.
+    """
     tried = table.having(_ANSWERS, table.members.get(entry.name, ()))[:_PAIRS_TRIED]
     answers: dict[str, list[float]] = collections.defaultdict(list)
     for digest in tried:
         for wording, odds in _answers(table, digest).items():
             answers[wording] += [] if np.isnan(odds) else [odds]
     priors = {text: 0.0 for text, own in answers.items() if 2 * len(own) > len(tried)}
+    for text, prior in candidates(entry).items():
+        if not tried or answers[text] or has_slots(entry.description or ""):
+            priors[text] = prior
     means = {
         text: (sum(answers[text]) + _PAIRS_OF_PRIOR * prior)
         / (len(answers[text]) + _PAIRS_OF_PRIOR)
-        for text, prior in (priors | candidates(entry)).items()
+        for text, prior in priors.items()
     }
+    if has_slots(entry.description or ""):
+        means = {text: mean for text, mean in means.items() if text == entry.description}
     mean, text = max(((mean, text) for text, mean in means.items()), default=(0.0, ""))
     if mean <= 0:
         return None

@@ -26,6 +26,7 @@ _FEWEST_BUCKETS = 64
 _MOST_ROWS = 2400
 _FEWEST_A_CLASS = 5
 _PENALTY = 0.3
+_SCORE_WITHOUT_WORDS = 0.5  # Of a class that has only a name, or only rows of an old format.
 _WEIGHT_OF_FEATURE = 0.3
 # How far the factors of the head's scores, of the words' and of the sizes may usually stray.
 _SPREAD = 15.0, 10.0, 10.0
@@ -121,7 +122,7 @@ def _words(version: Version, tried: Sample) -> tuple[Words, np.ndarray] | None:
     rows = sorted((d, column) for column, own in enumerate(members) for d in own[:most])
     bags = [table[digest].arrays[_BUCKETS] for digest, _ in rows]
     are_long = 2 * sum(map(np.any, bags)) > len(bags)
-    if not (are_long and all(members) and most >= _FEWEST_A_CLASS):
+    if not (are_long and sum(map(bool, members)) > 1 and most >= _FEWEST_A_CLASS):
         return None
     taught = Sample.of(table, rows, tried.features.shape[1])
     vectors = np.zeros((len(bags), words.BUCKETS), np.float32)
@@ -133,6 +134,8 @@ def _words(version: Version, tried: Sample) -> tuple[Words, np.ndarray] | None:
     gram = (vectors @ vectors.T + features @ taught.features.T).astype(np.float64)
     weights = balancing(taught.columns)[:, None].repeat(len(names), axis=1)
     fitted = ridge.fit_dual(gram, np.eye(len(names))[taught.columns], weights, _PENALTY)
+    unseen = [not own for own in members]
+    fitted.offsets[unseen] = fitted.held_out[:, unseen] = _SCORE_WITHOUT_WORDS
     dual = fitted.weights.astype(np.float32)
     found = Words(rarity, vectors.T @ dual, features.T @ dual, fitted.offsets)
 

@@ -9,17 +9,22 @@ from typing import NamedTuple
 
 from ..records.documents import Mention
 
-_BLOCK_TAGS = r"p|div|li|[ou]l|t[rdh]|table|h[1-6r]|blockquote|section|article|body|pre"
+_BLOCK_TAGS = (
+    r"p|div|li|[oud]l|d[dt]|t[rdh]|table|h[1-6r]|blockquote|pre|body|main|section|article|aside"
+    r"|header|footer|nav|(?:fig)?caption|address|option"
+)
+_ATTRIBUTES = r"(?:\s[^<>=]{0,40}=[^<>]*|\s{0,9}/?)"
 _ADDRESS = r"\((?:[^()\s]|\([^()\s]{0,200}\)){1,2000}(?: \"[^\"\n]{0,200}\")?\)"
 # What is not prose, by the name of what takes its place. No pattern can scan far twice.
 _NOT_PROSE = re.compile(
     rf"""
-    (?P<hidden><!--|<(?:script|style|title)\b)
-    | (?P<paragraph></?(?:{_BLOCK_TAGS})\b[^<>]*> | ^[ \t]*[-*+•][ \t]+ | ^>?[ \t]*[-=]{{3,}}[ \t]*$)
-    | (?P<heading>^\#{{1,6}}[ \t]+)
-    | (?P<line><br\s*/?>)
+    (?P<hidden><!--|<(?:script|style|title){_ATTRIBUTES}(?<!/)>)
+    | (?P<paragraph></?(?:{_BLOCK_TAGS}){_ATTRIBUTES}>
+        | ^[ \t]*[-*+•][ \t]+ | ^>?[ \t]*[-=]{{3,}}[ \t\r]*$)
+    | (?P<heading>^\#{{1,6}}[ \t]+(?=(?P<title>.*)))
+    | (?P<line><br{_ATTRIBUTES}>)
     | (?P<character>&\#?\w{{2,8}}; | [\ufb00-\ufb06])
-    | </?[a-z][\w:-]*(?:\s[^<>]*)?/?> | <![^<>]*> | ^>[ \t]?
+    | </?[a-z][\w:-]*{_ATTRIBUTES}> | <![^<>]*> | ^>[ \t]?
     | !?\[(?=[^\[\]\n]{{0,300}}\]{_ADDRESS}) | \]{_ADDRESS} | <?\bhttps?://[^\s<>]*[\w/]>?
     | \*\*+ | `+ | (?<![\w*])\*(?=[^\s*][^*\n]{{0,200}}\*) | (?<=[^\s*])\*(?!\w)
     | \u00ad\s* | [\u200b\u2060\ufeff]
@@ -27,8 +32,6 @@ _NOT_PROSE = re.compile(
     """,
     re.VERBOSE | re.MULTILINE | re.IGNORECASE,
 )
-_END_OF_HIDDEN = re.compile(r"-->|</(?:script|style|title)\s*>|\Z", re.IGNORECASE)
-_END_OF_LINE = re.compile(r"$", re.MULTILINE)
 _REPLACEMENTS: dict[str | None, Callable[[str], str]] = {
     "paragraph": lambda _: "\n\n",
     "heading": lambda _: "\n\n",
@@ -52,14 +55,15 @@ class Prepared:
     def __init__(self, original: str, *, as_it_is: bool = False) -> None:
         self._pieces: list[_Piece] = []
         self._parts: list[str] = []
+        self._never_closed: set[str] = set()
         done, end_of_heading = 0, len(original)
         while not as_it_is and (found := _NOT_PROSE.search(original, done)):
             done = self._copy(original, done, found.start(), end_of_heading)
             if found.lastgroup == "hidden":
-                done = _end(_END_OF_HIDDEN, original, found.end())
+                done = self._after_hidden(original, found)
                 continue
             if found.lastgroup == "heading":
-                end_of_heading = _end(_END_OF_LINE, original, found.end())
+                end_of_heading = found.end("title")
             replace = _REPLACEMENTS.get(found.lastgroup, lambda _: "")
             self._add(replace(found[0]), *found.span(), is_copy=False)
             done = found.end()
@@ -72,6 +76,15 @@ class Prepared:
             start=first.start + (mention.start - first.at) * first.is_copy,
             end=last.start + mention.end - last.at if last.is_copy else last.end,
         )
+
+    def _after_hidden(self, original: str, opener: re.Match[str]) -> int:
+        """A tag that is never closed was only mentioned, and hides nothing."""
+        name = re.split(r"\W", opener[0][1:])[0].lower()
+        pattern = re.compile(rf"</{name}\s*>" if name else "-->", re.IGNORECASE)
+        if name not in self._never_closed and (closer := pattern.search(original, opener.end())):
+            return closer.end()
+        self._never_closed.add(name)
+        return opener.end()
 
     def _piece_at(self, place: int) -> _Piece:
         return self._pieces[bisect.bisect(self._pieces, place, key=lambda piece: piece.at) - 1]
@@ -89,9 +102,3 @@ class Prepared:
             at = self._pieces[-1].at + len(self._parts[-1]) if self._parts else 0
             self._pieces.append(_Piece(at, start, end, is_copy))
             self._parts.append(text)
-
-
-def _end(pattern: re.Pattern[str], text: str, start: int) -> int:
-    found = pattern.search(text, start)
-    assert found
-    return found.end()
