@@ -93,7 +93,7 @@ def _turtle(graph: Graph, path: Path) -> None:
 
 
 def _neo4j(graph: Graph, folder: Path) -> None:
-    """The files are for a database, so no value is changed to keep a spreadsheet from running it."""
+    """The files are for a database, so no value is changed to guard a spreadsheet."""
     folder.mkdir(exist_ok=True)
     nodes = (
         [node.id, node.type.replace(";", ",") or "Entity", *_node_fields(node).values()]

@@ -1,4 +1,4 @@
-"""The second reader: its network, what its answers do to a triple, and how its wording is chosen."""
+"""The second reader: its network, what its answers do to a triple, and its wordings."""
 
 import shutil
 

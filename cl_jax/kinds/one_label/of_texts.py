@@ -113,7 +113,7 @@ def nearness(sample: Sample, classes: int, lower_width: int) -> Nearness | None:
 
 
 def _words(version: Version, tried: Sample) -> tuple[Words, np.ndarray] | None:
-    """Fits a ridge regression if most texts are long. Also gives the tried rows' held-out scores."""
+    """Fits a ridge regression if most texts are long. Also gives `tried`'s held-out scores."""
     table, names = version.table, version.classes.names()
     most = _MOST_ROWS // len(names)
     members = [

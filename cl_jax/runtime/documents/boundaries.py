@@ -21,7 +21,8 @@ _SHORT_FORM = re.compile(
 )
 # After a company's name a capital starts a sentence, if a verb has come and no title follows.
 _AFTER_COMPANY = re.compile(
-    rf"\b[a-z]+(?:ed|s|ght) (?:[A-Z&][\w&-]*,? ){{1,5}}{_COMPANY}\. +(?!{_COMPANY}\b|{_ROLE})(?=[A-Z])"
+    rf"\b[a-z]+(?:ed|s|ght) (?:[A-Z&][\w&-]*,? ){{1,5}}{_COMPANY}\. +"
+    rf"(?!{_COMPANY}\b|{_ROLE})(?=[A-Z])"
 )
 # A first line that has only capitalized and short words, and does not end in mid-phrase.
 _HEADING = re.compile(
