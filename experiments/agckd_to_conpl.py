@@ -110,7 +110,8 @@ def percent(values: np.ndarray, sign: str = "") -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workdir", type=Path, default=Path("runs/agckd_to_conpl"))
-    workdir = parser.parse_args().workdir
+    parser.add_argument("--runs", type=int, help="how many of the eight runs to make")
+    arguments = parser.parse_args()
     process.configure()
     methods: dict[str, dict[str, object]] = {"`agckd`": {"name": "agckd"}}
     so_far: dict[str, object] = {"name": "agckd_to_conpl:Between"}
@@ -119,8 +120,8 @@ def main() -> None:
     methods["`conpl`: its consistency losses, and the rest"] = {"name": "conpl"}
 
     table, before = [], None
-    for number, (change, method) in enumerate(methods.items()):
-        right = run(workdir / str(number), method)
+    for number, (change, method) in enumerate(list(methods.items())[: arguments.runs]):
+        right = run(arguments.workdir / str(number), method)
         row = [change]
         for rule in RULES:
             row += [

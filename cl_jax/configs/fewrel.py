@@ -2,7 +2,7 @@
 
     python experiments/run.py --config fewrel.py
 
-One order takes about 20 minutes on two CPU cores. docs/results.md has the expected scores.
+One order takes about 20 minutes on two CPU cores. experiments/README.md has the expected scores.
 """
 
 from ml_collections import ConfigDict

@@ -7,7 +7,7 @@
 
 The default size takes about a minute on two CPU cores; the paper's size needs an accelerator.
 `analytic` learns the same tasks on a frozen pretrained encoder, with no replay.
-docs/results.md has the expected scores.
+experiments/README.md has the expected scores.
 """
 
 from ml_collections import ConfigDict

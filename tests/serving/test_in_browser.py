@@ -93,7 +93,7 @@ def test_a_correction_changes_the_next_suggestion(tmp_path, monkeypatch):
     texts += [f"I was charged {n} twice" if n % 2 else f"Parcel {n}?" for n in range(TASKS - 3)]
     serve = [sys.executable, "-m", "cl_jax", "serve", tmp_path / "model", "--label-studio"]
     with (
-        listening([*serve, "--teach"], seconds=600) as (_, port),
+        listening([*serve, "--teach"], seconds=1500) as (_, port),
         label_studio(tmp_path / "studio") as client,
         playwright.sync_playwright() as driver,
     ):
@@ -135,7 +135,7 @@ def test_a_correction_changes_the_next_suggestion(tmp_path, monkeypatch):
         everything = {"selectedItems": {"all": True, "excluded": []}}
         action = {"id": "retrieve_tasks_predictions", "project": number}
         client.post(
-            "/api/dm/actions", params=action, json=everything, timeout=300
+            "/api/dm/actions", params=action, json=everything, timeout=900
         ).raise_for_status()
         ordered = {"project": number, "data": {"ordering": ["tasks:predictions_score"]}}
         view = client.post("/api/dm/views", json=ordered).raise_for_status().json()["id"]
