@@ -16,7 +16,7 @@ COURTESIES = (
     *("Hello", "Good morning", "Dear Sir or Madam", "I hope you are well", "Thank you"),
     *("Thanks in advance for your help", "Best regards", "Goodbye"),
 )
-_COURTESY_WEIGHT = 0.35
+_COURTESY_WEIGHT = 0.2
 
 
 class Candidate(NamedTuple):
