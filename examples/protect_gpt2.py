@@ -121,7 +121,7 @@ def main():
     adamw = optax.adamw(2e-4)
     train("adamw", adamw)
     train("replay", adamw)
-    train("correction", transforms.gradient_correction(adamw, True, capacity=384))
+    train("correction", transforms.gradient_correction(adamw, True, capacity=48))
 
 
 if __name__ == "__main__":

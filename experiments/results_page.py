@@ -1,4 +1,4 @@
-"""Rewrites the relation tables of experiments/README.md and the README, and the README's plot.
+"""Rewrites the generated tables of the results pages and the README, and the README's plot.
 
     python experiments/results_page.py
 
@@ -6,6 +6,7 @@ It reads experiments/results/, and changes only the text between `<!-- NAME -->`
 """
 
 import dataclasses
+import json
 import re
 import statistics
 from collections.abc import Callable, Iterator
@@ -19,7 +20,7 @@ from cl_jax.runs.report.paired import Paired
 from cl_jax.runs.report.tables import Cell, Table
 
 ROOT = Path(__file__).parents[1]
-PAGES = ROOT / "README.md", ROOT / "experiments/README.md"
+PAGES = ROOT / "README.md", ROOT / "docs/results.md", ROOT / "experiments/README.md"
 RULES = "all_seen", "candidates"
 ALL_ROWS = "relations", "agckd_paper/all_rows", "h100"
 HEADLINE_METHODS = "frozen", "agckd", "analytic", "agckd_plus"
@@ -127,8 +128,25 @@ def sampled() -> Table:
     return Table("", headers, rows)
 
 
+def texts() -> Table:
+    found = json.loads((ROOT / "experiments/results/text_suite.json").read_text())["accuracy"]
+    rows: list[list[Cell]] = [
+        [
+            key.partition(",")[0],
+            *(f"{own[count]:,}" for count in ("rows", "test_rows")),
+            [own.get("macro_f1", own.get("micro_f1"))],
+            *([own[peer]] for peer in ("tf_idf", "embedding")),
+            f"{own['auroc']:.2f}" if "auroc" in own else "",
+        ]
+        for key, own in found.items()
+    ]
+    headers = ["Data", "Taught rows", "Test rows", "cl_jax", "TF-IDF", "Embedding", "AUROC"]
+    return Table("", headers, rows, decimals=1)
+
+
 TABLES: dict[str, Callable[[], Table]] = {
     "headline": headline,
+    "texts": texts,
     "all_rows": all_rows,
     "ablation": lambda: tuning("relations_dev"),
     "class_means": lambda: tuning("agckd_dev"),

@@ -1,9 +1,9 @@
-"""E-mails and classes without rows on Banking77, and several labels a row on NLU++.
+"""Classes without rows on Banking77, and several labels a row on NLU++.
 
     python experiments/learner/tickets.py BANKING77 NLUPP --output tickets.json
 
 BANKING77 holds train.csv and test.csv, and NLUPP rows.jsonl, with each row's `text`, `labels` and
-`fold`. --tuning takes Banking77's training rows, other e-mails, and NLU++'s folds from 10 on.
+`fold`. --tuning takes Banking77's training rows, and NLU++'s folds from 10 on.
 """
 
 import argparse
@@ -13,9 +13,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import mail_wrappers
 import numpy as np
-from accuracy import Rows, read, shots
+from accuracy import Rows, read
 from caching import encode_each_text_once
 from sentence_transformers import SentenceTransformer
 from sklearn import linear_model, metrics, multiclass, preprocessing
@@ -25,36 +24,6 @@ from cl_jax._util import process, provenance
 from cl_jax.loading.presets import DEFAULT_ENCODERS
 
 Tagged = list[dict[str, Any]]
-_NAME_BLOCK = "Jo Baker\nOffice Manager"
-
-
-def as_mail(rows: Rows, wording: mail_wrappers.Wording, seed: int) -> Rows:
-    """What an e-mail quotes is another row, nearly always of another class."""
-    rng = np.random.default_rng(seed)
-    earlier = rng.permutation([text for text, _ in rows]).tolist()
-    return [
-        (mail_wrappers.wrapped(text, other, wording, rng), label)
-        for (text, label), other in zip(rows, earlier, strict=True)
-    ]
-
-
-def emails(
-    train: Rows, test: Rows, wording: mail_wrappers.Wording, scratch: Path
-) -> dict[str, Any]:
-    taught = shots(train, 0)
-    mails = as_mail(test, wording, 1)
-    forwarded = [(f"FYI\n\n{_NAME_BLOCK}\n\n> {' '.join(t.split())}", label) for t, label in test]
-    whole, from_bare, from_mail = (Learner(scratch / name) for name in ("whole", "bare", "mail"))
-    whole.learn(taught)
-    from_bare.learn(taught, email=True)
-    from_mail.learn(as_mail(taught, wording, 2), email=True)
-    return {
-        "bare_rows": _accuracy(whole, test),
-        "emails_read_whole": _accuracy(whole, mails),
-        "emails": _accuracy(from_bare, mails),
-        "emails_taught_from_emails": _accuracy(from_mail, mails),
-        "forwarded": _accuracy(from_bare, forwarded),
-    }
 
 
 def without_rows(train: Rows, test: Rows, scratch: Path) -> dict[str, Any]:
@@ -134,11 +103,9 @@ def main() -> None:
         tagged = [row for row in tagged if row["fold"] >= 10]
     else:
         test = read(arguments.banking77 / "test.csv")
-    wording = mail_wrappers.TUNING if arguments.tuning else mail_wrappers.TEST
     with tempfile.TemporaryDirectory() as scratch:
         figures = {
             "test_rows": len(test),
-            "emails": emails(train, test, wording, Path(scratch)),
             "without_rows": without_rows(train, test, Path(scratch)),
             "several_labels": several_labels(tagged, 10 * arguments.tuning, Path(scratch)),
         }
