@@ -74,7 +74,11 @@ def pretrained():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("texts", nargs=3, type=Path)
-    paths = parser.parse_args().texts
+    parser.add_argument(
+        "--capacity", type=int, default=48, help="directions that a kernel protects"
+    )
+    arguments = parser.parse_args()
+    paths = arguments.texts
     tokenizer = tokenizers.Tokenizer.from_file(download("tokenizer.json"))
     count = HELD_OUT + STEPS * BATCH
     texts = [
@@ -121,7 +125,7 @@ def main():
     adamw = optax.adamw(2e-4)
     train("adamw", adamw)
     train("replay", adamw)
-    train("correction", transforms.gradient_correction(adamw, True, capacity=48))
+    train("correction", transforms.gradient_correction(adamw, True, arguments.capacity))
 
 
 if __name__ == "__main__":
