@@ -18,6 +18,7 @@ PEERS = runpy.run_path(str(Path(__file__).parents[1] / "experiments/speed/peers.
 
 
 @pytest.mark.parametrize(("name", "tolerance"), [("Tuned", 1e-4), ("Graphed", 0.2)])
+@pytest.mark.slow
 def test_a_peer_loads_float16_weights_agrees_and_trains(encoder, tmp_path, name, tolerance):
     folder = shutil.copytree(encoder, tmp_path / "half")
     halved = {k: x.astype(np.float16) for k, x in load_file(folder / "model.safetensors").items()}

@@ -102,7 +102,7 @@ def test_a_class_may_span_tasks_and_have_a_description(encoder, tmp_path):
     (tmp_path / "names.csv").write_text("label,description\ntopica,worda wordb wordc\n")
     own = {"data.train": str(tmp_path / "a.csv"), "data.task_column": "week"}
     own |= {"data.descriptions": str(tmp_path / "names.csv"), "encoder.name": str(encoder)}
-    built = build("files.py", own | {"method.name": "analytic"})
+    built = build("files.py", own | {"method.name": "analytic", "encoder.max_length": "32"})
     first, second = (built.stream(0).task(index) for index in range(2))
     assert set(first.rows.labels) == set(second.rows.labels) == {0, 1}
     assert first.names.lengths[0] >= first.names.lengths[1] + 3

@@ -78,6 +78,7 @@ def test_algorithm_1(fewrel, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_stage_three_lowers_the_task_loss_by_moving_prototypes_alone(fewrel, tmp_path):
     changes = {"method.epochs": "(0, 0, 10)", "method.prototype_learning_rate": "0.01"}
     built = build("fewrel.py", fewrel | changes)
@@ -125,6 +126,7 @@ def test_a_step_reuses_the_buffers_of_weights_and_moments(built, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_without_correction_or_decomposition(fewrel, tmp_path):
     built = build("fewrel.py", fewrel | {"method.correction": "0", "method.decomposition": "0"})
     trainer = built.trainer
@@ -138,6 +140,7 @@ def test_without_correction_or_decomposition(fewrel, tmp_path):
     np.testing.assert_allclose(vectors, trainer.encoder.features(state, stored), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_class_means_become_the_new_prototypes_and_leave_the_old(fewrel, tmp_path):
     built = build("fewrel.py", fewrel | {"method.class_means": "1", "method.epochs": "(1, 0, 0)"})
     stream, state = start(built, tmp_path)

@@ -34,6 +34,7 @@ def test_old_means_follow_the_encoder_and_new_ones_are_exact(plus, tmp_path):
     assert second.memory.rows.labels.tolist() == [*old, *new]
 
 
+@pytest.mark.slow
 def test_correction_holds_back_the_stored_rows_and_drift_can_be_off(plus, tmp_path):
     def change(correction):
         options = {"method.correction": correction, "method.drift": "False"}
@@ -47,6 +48,7 @@ def test_correction_holds_back_the_stored_rows_and_drift_can_be_off(plus, tmp_pa
     assert change("True") < 0.2 * change("False")
 
 
+@pytest.mark.slow
 def test_without_later_epochs_only_the_first_task_trains(plus, tmp_path):
     trainer, stream, first, second = second_task(plus | {"method.epochs": "0"}, tmp_path)
     chex.assert_trees_all_equal(first.weights, second.weights)

@@ -26,6 +26,7 @@ def run(config, overrides):
     ("name", "stored", "remembers"),
     [("finetune", 0, False), ("replay", 24, True), ("cumulative", 84, True), ("joint", 0, True)],
 )
+@pytest.mark.slow
 def test_the_transformer_forgets_only_without_replay(newsgroups, name, stored, remembers):
     _, state, records = run("newsgroups.py", newsgroups | {"method.name": name})
     assert len(records) == (1 if name == "joint" else 3)
@@ -48,6 +49,7 @@ def untrained(on_bert):
 @pytest.mark.parametrize(
     ("name", "stored"), [("finetune", 0), ("replay", 32), ("cumulative", 80), ("joint", 0)]
 )
+@pytest.mark.slow
 def test_bert_with_prototypes_learns_its_last_task(on_bert, untrained, name, stored):
     built, state, records = run("fewrel.py", on_bert | {"method.name": name})
     assert len(state.memory.rows) == stored
@@ -92,6 +94,7 @@ def test_a_balanced_epoch_draws_equally_on_each_class():
 
 
 @pytest.mark.parametrize("name", ["finetune", "replay"])
+@pytest.mark.slow
 def test_correction_protects_pooled_inputs_while_other_weights_train(newsgroups, tmp_path, name):
     def second_task(correction):
         """How the weights changed, the first task's stored rows' inputs, and the last state."""
@@ -128,6 +131,7 @@ def test_only_the_neighbour_context_lets_a_prediction_depend_on_its_batch(
     assert np.allclose(together, alone, atol=1e-5) == (context != "neighbour")
 
 
+@pytest.mark.slow
 def test_evaluation_does_not_depend_on_the_order_of_the_test_file(newsgroups, tmp_path):
     built = build("newsgroups.py", newsgroups | {"method.name": "joint", "method.epochs": "1"})
     stream, state = start(built, tmp_path)
@@ -147,6 +151,7 @@ def test_evaluation_does_not_depend_on_the_order_of_the_test_file(newsgroups, tm
     assert results[0] == results[1]
 
 
+@pytest.mark.slow
 def test_the_paper_size_takes_a_training_step(encoder, messages, tmp_path):
     overrides = {"encoder.name": str(encoder), "data.dir": str(messages), "method.batch_size": "2"}
     built = build("newsgroups.py:paper", overrides)
@@ -162,6 +167,7 @@ def test_the_paper_size_takes_a_training_step(encoder, messages, tmp_path):
     assert np.abs(state.prototypes.vectors[:2]).max() == pytest.approx(1e-4, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_linear_head_catches_up_before_the_encoder_trains(newsgroups, tmp_path):
     built = build("newsgroups.py", newsgroups | {"method.name": "finetune"})
     (stream, state), trainer = start(built, tmp_path), built.trainer

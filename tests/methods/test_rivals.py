@@ -132,6 +132,7 @@ def test_each_serves_the_learner_on_plain_texts(encoder, tmp_path, name):
     assert Learner(tmp_path / "model").evaluate(test, abstain=False)["accuracy"] >= 70
 
 
+@pytest.mark.slow
 def test_erda_says_whether_it_retrieved(fewrel, tmp_path, capsys):
     (corpus := tmp_path / "corpus.jsonl").write_text("\n".join(map(json.dumps, pair_rows(TOPICS))))
     plain = fewrel | {"method.name": "erda", "method.epochs": "(1,0)"}

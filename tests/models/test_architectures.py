@@ -103,6 +103,7 @@ def test_prompts_have_the_tokenizers_own_tokens_and_literal_ones_stay_text(folde
     assert len(plain.tokens) > 7 and not {start, mask, end} & {*plain.tokens[1:-1]}
 
 
+@pytest.mark.slow
 def test_modernbert_trains_with_gradient_correction_and_is_exported(folders, tmp_path):
     model = Learner(tmp_path / "model", encoder=folders["modernbert"], method="agckd_plus")
     for topics in (TOPICS[:2], TOPICS[2:4]):

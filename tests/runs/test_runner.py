@@ -105,6 +105,7 @@ def test_a_killed_and_resumed_run_equals_an_unbroken_one(noisy, finished, tmp_pa
     chex.assert_trees_all_equal(*(to_host(start(built, f)[1]) for f in (tmp_path, finished)))
 
 
+@pytest.mark.slow
 def test_orders_run_apart_and_merged_equal_one_sweep(noisy, finished, tmp_path, capsys):
     for name, orders in (("sweep", "(3,0)"), ("alone", "3")):
         assert cli.main(arguments("fewrel.py", noisy | {"orders": orders}, tmp_path / name)) == 0
@@ -177,6 +178,7 @@ def test_a_checkpoint_serves_only_the_run_that_made_it(noisy, finished, tmp_path
 
 
 @pytest.mark.parametrize("plan", ["cpu", "accelerator"])
+@pytest.mark.slow
 def test_results_are_never_ahead_of_their_checkpoint(fewrel, tmp_path, monkeypatch, capsys, plan):
     saved, write = [], checkpoint._write
 

@@ -11,7 +11,7 @@ from cl_jax import Learner, methods
 from cl_jax._util.compiler import Program
 from tests.helpers import TOPICS, build, documents, pair_rows, tasks, text_rows
 
-QUICK = {("agckd", "pmap", "bfloat16"), ("agckd_plus", "jit", "float32")}
+QUICK = {("agckd_plus", "jit", "float32")}
 CASES = [
     pytest.param(*case, marks=() if case in QUICK else pytest.mark.slow)
     for case in itertools.product(methods.PACKAGED, ("jit", "pmap"), ("float32", "bfloat16"))

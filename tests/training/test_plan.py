@@ -85,7 +85,8 @@ def test_an_order_compiles_few_programs_and_starts_on_them_early(demo, method, m
     assert late == ["training"] * {"sckd": 1, "cear": 1, "erda": 2}.get(method, 0)
 
 
-@pytest.mark.parametrize("method", quick_first("tests.own_code:Contrastive", "agckd", "agckd_plus"))
+@pytest.mark.parametrize("method", ["agckd", "agckd_plus", "tests.own_code:Contrastive"])
+@pytest.mark.slow
 def test_both_plans_learn_the_same(demo, method, monkeypatch):
     (ours, losses, accuracy), (theirs, expected, reference) = (
         outcome(demo(plan, method, dropout=0), monkeypatch) for plan in ("accelerator", "cpu")
@@ -97,6 +98,7 @@ def test_both_plans_learn_the_same(demo, method, monkeypatch):
 
 
 @pytest.mark.parametrize(("plan", "once"), [("accelerator", True), ("cpu", False)])
+@pytest.mark.slow
 def test_an_accelerator_is_read_once_an_epoch_and_a_cpu_every_step(demo, plan, once, monkeypatch):
     built = demo(plan, "finetune", **{"method.batch_size": 1})
     trainer, task = built.trainer, built.stream(0).task(0)
@@ -109,6 +111,7 @@ def test_an_accelerator_is_read_once_an_epoch_and_a_cpu_every_step(demo, plan, o
     assert counts == ([150] if once else [1] * 150) and len(reads) == len(counts)
 
 
+@pytest.mark.slow
 def test_a_non_finite_loss_names_the_same_step_under_both_plans(demo):
     messages = set()
     for plan in ("accelerator", "cpu"):
