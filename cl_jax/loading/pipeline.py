@@ -1,12 +1,14 @@
 """One version of a model, in memory and ready to answer in JAX."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
+import threadpoolctl
 
 from cl_jax._util import process
 from cl_jax.core.arrays import PyTree
@@ -26,6 +28,9 @@ from cl_jax.storage.version import Version
 _SCORED_AT_ONCE = 16
 _SCORED_AT_ONCE_ON_ACCELERATOR = 1024
 _NEIGHBOURS = 3
+_FEW_ROWS = 32
+_blas_lock = threading.Lock()
+_thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
 
 
 class OwnScores(NamedTuple):
@@ -79,6 +84,15 @@ class ModelPipeline(Pipeline):
 
     def reads_like(self, other: Pipeline) -> bool:
         return isinstance(other, ModelPipeline) and other.weights is self.weights
+
+    def score(
+        self, records: Sequence[Record], features: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """BLAS threads spin after a product, which would slow the encoder on the next few rows."""
+        if len(records) > _FEW_ROWS:
+            return super().score(records, features)
+        with _blas_lock, _thread_pools().limit(limits=1, user_api="blas"):
+            return super().score(records, features)
 
     def method_scores(self, features: np.ndarray) -> np.ndarray | None:
         return self._scoring((self._arrays,), features) if self.own_scores else None
