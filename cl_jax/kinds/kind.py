@@ -162,8 +162,7 @@ class Kind(abc.ABC):
         """Gives the new rows their arrays, and brings any state up to date."""
         table, new = edit.after.table, edit.lacking(FEATURE)
         features = encoder.features(encoder.readable_rows(list(map(encoder.as_read, new.values()))))
-        read = {d: table[d].with_arrays(feature=x) for d, x in zip(new, features, strict=True)}
-        return edit.after.replace(table=table.with_rows(read))
+        return edit.after.replace(table=table.with_arrays(FEATURE, zip(new, features, strict=True)))
 
     @abc.abstractmethod
     def fit(self, version: Version, encoder: LoadedEncoder) -> Rule:

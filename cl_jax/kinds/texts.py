@@ -15,10 +15,11 @@ def with_lengths(version: Version, edit: Edit, encoder: LoadedEncoder) -> Versio
     """Notes how long each new text's message is."""
     if version.settings.pairs:
         return version
-    lengths = {d: len(encoder.as_read(record).text) for d, record in edit.lacking(_LENGTH).items()}
-    table = version.table
-    noted = {d: table[d].with_arrays(length=np.array([n], np.int32)) for d, n in lengths.items()}
-    return version.replace(table=table.with_rows(noted))
+    lengths = (
+        (digest, np.array([len(encoder.as_read(record).text)], np.int32))
+        for digest, record in edit.lacking(_LENGTH).items()
+    )
+    return version.replace(table=version.table.with_arrays(_LENGTH, lengths))
 
 
 def are_short(version: Version) -> bool:

@@ -76,7 +76,7 @@ def save(store: Store, entry: Entry, pipeline: "ModelPipeline") -> None:
     with contextlib.suppress(OSError, UserError, NotImplementedError):
         if not _is_whole(program):
             _write_program(pipeline, program)
-        made_from = [entry.sha256, _code(), _checksum(program)]
+        made_from = [entry.sha256, _code(), (program / "checksum").read_text()]
         settings |= {"program": program.name, "made_from": made_from}
         rule["settings"] = np.frombuffer(json.dumps(settings).encode(), np.uint8)
         # It takes no lock, lest a reader make a writer fail.

@@ -86,6 +86,10 @@ class Table(Mapping[bytes, Row]):
     def with_rows(self, rows: Mapping[bytes, Row]) -> "Table":
         return Table({**self._rows, **rows})
 
+    def with_arrays(self, name: str, arrays: Iterable[tuple[bytes, np.ndarray]]) -> "Table":
+        """Gives each of some rows, by its digest, an array of this name."""
+        return self.with_rows({d: self._rows[d].with_arrays(**{name: x}) for d, x in arrays})
+
     def with_facts(self, edit: Callable[[Row], Iterable[Fact]]) -> "Table":
         """Replaces each row's facts. A row that is left with none is gone."""
         edited = ((digest, row, tuple(edit(row))) for digest, row in self._rows.items())

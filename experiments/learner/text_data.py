@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from cl_jax.core.arrays import rank_in_class
+from accuracy import shots
 
 Rows = Sequence[tuple[str, Any]]
 OUT_OF_SCOPE = "NO_NODES_DETECTED"
@@ -19,13 +17,6 @@ _TESTED_A_CLASS = {"banking77": 20, "newsgroups": 25}
 class Split(NamedTuple):
     train: Rows
     test: Rows
-
-
-def shots(rows: Rows, count: int, draw: int = 0) -> Rows:
-    """Draws so many rows of each class."""
-    order = np.random.default_rng(draw).permutation(len(rows))
-    labels = np.unique([label for _, label in rows], return_inverse=True)[1]
-    return [rows[index] for index in order[rank_in_class(labels[order]) < count]]
 
 
 def load(folder: Path, tuning: bool) -> dict[str, Split]:
@@ -52,7 +43,7 @@ def load(folder: Path, tuning: bool) -> dict[str, Split]:
             for name, (train, _) in splits.items()
         }
     for name, count in _TESTED_A_CLASS.items():
-        splits[name] = splits[name]._replace(test=shots(splits[name].test, count))
+        splits[name] = splits[name]._replace(test=shots(splits[name].test, 0, count))
     return splits
 
 

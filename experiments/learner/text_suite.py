@@ -17,9 +17,10 @@ from typing import Any
 import mail_wrappers
 import numpy as np
 import text_data
+from accuracy import shots
 from caching import encode_each_text_once
 from sklearn import feature_extraction, linear_model, metrics, multiclass, preprocessing
-from text_data import OUT_OF_SCOPE, Rows, shots
+from text_data import OUT_OF_SCOPE, Rows
 
 from cl_jax import Learner
 from cl_jax._util import process, provenance
@@ -55,7 +56,7 @@ class Suite:
         found = {}
         for name, (train, test) in self._data.items():
             for size in SIZES[name]:
-                rows = train[:size] if name == "nlupp" else shots(train, size)
+                rows = train[:size] if name == "nlupp" else shots(train, 0, size)
                 score = self._several_labels if name == "nlupp" else self._one_label
                 found[f"{name}, {size}"] = own = {"rows": len(rows), **score(rows, test)}
                 print(name, size, own, flush=True)
@@ -66,7 +67,9 @@ class Suite:
         posts = [row for row in self._data["newsgroups"].test if row[1] in OFF_TOPIC]
         found = {}
         for names in (PROJECTS[:1], PROJECTS[1:], PROJECTS):
-            model = self._taught([r for name in names for r in shots(self._data[name].train, 20)])
+            model = self._taught(
+                [r for name in names for r in shots(self._data[name].train, 0, 20)]
+            )
             issues = [row for name in names for row in self._data[name].test]
             found[" and ".join(names)] = {
                 key: _percent([answer["label"] is not None for answer in _answers(model, rows)])
@@ -80,7 +83,7 @@ class Suite:
         for train, test in (self._data[name] for name in PROJECTS):
             gold = [label for _, label in test]
             for small in sorted(set(gold)):
-                rows = [row for row in shots(train, 5) if row[1] == small]
+                rows = [row for row in shots(train, 0, 5) if row[1] == small]
                 model = self._taught(rows + [row for row in train if row[1] != small])
                 given = [answer["label"] for answer in _answers(model, test)]
                 recalls += [a == small for a, b in zip(given, gold, strict=True) if b == small]
@@ -92,8 +95,8 @@ class Suite:
         found = {}
         courtesies = [(text, label) for label, texts in COURTESIES.items() for text in texts]
         for name, size in (("banking77", 5), ("hint3", 100)):
-            model = self._taught([*shots(self._data[name].train, size), *courtesies])
-            test = [row for row in shots(self._data[name].test, 10) if row[1] != OUT_OF_SCOPE]
+            model = self._taught([*shots(self._data[name].train, 0, size), *courtesies])
+            test = [row for row in shots(self._data[name].test, 0, 10) if row[1] != OUT_OF_SCOPE]
             rng = np.random.default_rng(1)
             mails = [
                 (mail_wrappers.wrapped(text, earlier, self._wording, rng), label)

@@ -66,17 +66,12 @@ class Documents(Kind):
         arrays = cast(DocumentsEncoder, encoder).read(
             list(sentences.values()), list(pairs.values())
         )
-        read = {
-            digest: table[digest].with_arrays(
-                **{WORD_STATES if digest in sentences else FEATURE: x}
-            )
-            for digest, x in zip([*sentences, *pairs], arrays, strict=True)
-        }
-        version = edit.after.replace(table=table.with_rows(read))
+        table = table.with_arrays(WORD_STATES, zip(sentences, arrays, strict=False))
+        table = table.with_arrays(FEATURE, zip(pairs, arrays[len(sentences) :], strict=True))
+        version = edit.after.replace(table=table)
         if "verifier" not in version.settings.own:
             return version
-        verifier = ModelPipeline(version, encoder).verifier
-        return version.replace(table=wordings.with_answers(version, edit.at_hand, verifier))
+        return version.replace(table=wordings.with_answers(version, edit.at_hand, encoder))
 
     def fit(self, version: Version, encoder: LoadedEncoder) -> Rule:
         model, earlier = cast(DocumentsEncoder, encoder).model, cast(DocumentsRule, version.rule)

@@ -7,11 +7,12 @@ those answers, since its text is not kept.
 import collections
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from cl_jax.runtime.documents.verifier import Verifier, Wording, has_slots
+from cl_jax.loading.encoder import LoadedEncoder
+from cl_jax.runtime.documents.verifier import Wording, has_slots
 from cl_jax.runtime.records.record import Record
 from cl_jax.storage.classes import ClassEntry
 from cl_jax.storage.table import Table
@@ -46,7 +47,7 @@ def candidates(entry: ClassEntry) -> dict[str, float]:
 
 
 def with_answers(
-    version: Version, at_hand: Mapping[bytes, Record], verifier: Callable[[], Verifier | None]
+    version: Version, at_hand: Mapping[bytes, Record], encoder: LoadedEncoder
 ) -> Table:
     """Asks about each relation's first pairs whose texts are at hand."""
     table, asked = version.table, []
@@ -56,15 +57,15 @@ def with_answers(
         for digest in [d for d in readable if d in at_hand or table[d].text][:_PAIRS_TRIED]:
             if not wordings.keys() <= _answers(table, digest).keys():
                 asked += [(digest, wording) for wording in wordings]
-    if not (asked and (reader := verifier())):
+    if not (asked and (reader := encoder.second_reader)):
         return table
     records = {record.digest(): record for _, record in table.records(at_hand)}
     answers: dict[bytes, dict[str, float]] = collections.defaultdict(dict)
-    said = reader.entailment([(records[digest], wording) for digest, wording in asked])
+    said = reader.verifier.entailment([(records[digest], wording) for digest, wording in asked])
     for (digest, wording), odds in zip(asked, said.round(2).tolist(), strict=True):
         answers[digest][wording] = odds
-    encoded = {d: np.frombuffer(json.dumps(own).encode(), np.uint8) for d, own in answers.items()}
-    return table.with_rows({d: table[d].with_arrays(entailment=x) for d, x in encoded.items()})
+    stored = ((d, np.frombuffer(json.dumps(own).encode(), np.uint8)) for d, own in answers.items())
+    return table.with_arrays(_ANSWERS, stored)
 
 
 def fit(version: Version, entity_f1: float) -> list[Wording | None]:

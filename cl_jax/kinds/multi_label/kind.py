@@ -90,8 +90,7 @@ class MultiLabel(Kind):
         version = texts.with_lengths(super().update(edit, encoder), edit, encoder)
         new, table = edit.lacking(TOKEN_STATES), version.table
         states = cast(_Encoder, encoder).prober.token_states(encoder.rows(list(new.values())))
-        read = {d: table[d].with_arrays(token_states=x) for d, x in zip(new, states, strict=True)}
-        return version.replace(table=table.with_rows(read))
+        return version.replace(table=table.with_arrays(TOKEN_STATES, zip(new, states, strict=True)))
 
     def fit(self, version: Version, encoder: LoadedEncoder) -> Rule:
         rule = regression.fit(version, _names(version, encoder)).rule

@@ -143,9 +143,8 @@ class HeadUpdate:
             self._table = sampling.without(FEATURE, self._table, self._table)
         else:
             digests, rows = list(self._unread), self._rows
-        both = zip(digests, self._features(rows), strict=True)
-        read = {digest: self._table[digest].with_arrays(feature=x) for digest, x in both}
-        self._table = self._table.with_rows(read)
+        features = zip(digests, self._features(rows), strict=True)
+        self._table = self._table.with_arrays(FEATURE, features)
 
     @property
     def _window(self) -> int:

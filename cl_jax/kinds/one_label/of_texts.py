@@ -40,11 +40,9 @@ _FAR_SHARES = np.array([0.35, 0.75])
 def with_buckets(version: Version, edit: Edit, encoder: LoadedEncoder) -> Version:
     if version.settings.pairs or encoder.trains:
         return version
-    table = version.table
     bags = {d: words.buckets(encoder.as_read(r).text) for d, r in edit.lacking(_BUCKETS).items()}
-    kept = {d: bag if len(bag) >= _FEWEST_BUCKETS else bag[:0] for d, bag in bags.items()}
-    rows = {digest: table[digest].with_arrays(buckets=bag) for digest, bag in kept.items()}
-    return version.replace(table=table.with_rows(rows))
+    kept = ((d, bag if len(bag) >= _FEWEST_BUCKETS else bag[:0]) for d, bag in bags.items())
+    return version.replace(table=version.table.with_arrays(_BUCKETS, kept))
 
 
 def fit(version: Version, tried: Sample, trials: Trials) -> tuple[OneLabelRule, Trials]:

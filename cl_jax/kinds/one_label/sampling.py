@@ -78,14 +78,8 @@ def with_tokens(table: Table, new: Rows, places: Mapping[bytes, int]) -> Table:
     So does a row that an annotation speaks of, since no text comes when that is taken back.
     """
     marks = np.column_stack([new.readout, new.type_start, new.entities.reshape(-1, 4)])
-    table = table.with_rows(
-        {
-            digest: table[digest].with_arrays(
-                tokens=np.append(marks[n], new.tokens[n, : new.lengths[n]])
-            )
-            for digest, n in places.items()
-        }
-    )
+    tokens = ((d, np.append(marks[n], new.tokens[n, : new.lengths[n]])) for d, n in places.items())
+    table = table.with_arrays(TOKENS, tokens)
     kept = {digest for digest, row in table.items() if any(f.source != FILES for f in row.facts)}
     kept.update(table.having(TOKENS, table.negatives)[:_NEGATIVES_WITH_TOKENS])
     for digests in table.members.values():
