@@ -31,7 +31,8 @@ def outcome(model: str, result: Figures) -> str:
         for what, names in lists.items()
         if names
     ]
-    return "\n".join([*lines, summary, *_to_expect(result.get("held_out"))])
+    lines += [summary, *_to_expect(result.get("held_out")), result.get("advice", "")]
+    return "\n".join(filter(None, lines))
 
 
 def _to_expect(held_out: Figures | None) -> list[str]:

@@ -22,8 +22,6 @@ _SLOTS = 16
 
 
 class SentenceEngine(Engine):
-    """Its encoder never trains, so all calls have the same params."""
-
     model: SentenceModel
 
     def __init__(self, model: SentenceModel, devices: Devices, reading: Reading) -> None:

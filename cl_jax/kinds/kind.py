@@ -168,6 +168,10 @@ class Kind(abc.ABC):
     def fit(self, version: Version, encoder: LoadedEncoder) -> Rule:
         """Fits the rule. It draws any sample from the table, so a cap never loses a row."""
 
+    def advice(self, before: Version, after: Version) -> str | None:
+        """Says what a user could do better, once a change has made it worth saying."""
+        return None
+
     def pipeline(self, version: Version, encoder: LoadedEncoder) -> ModelPipeline:
         return ModelPipeline(version, encoder)
 

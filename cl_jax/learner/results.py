@@ -41,6 +41,7 @@ class Outcome(TypedDict):
     would_change: NotRequired[bool]
     read: NotRequired[Read]
     held_out: NotRequired[HeldOut]
+    advice: NotRequired[str]
 
 
 class Calibrated(TypedDict):

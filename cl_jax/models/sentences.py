@@ -34,13 +34,16 @@ class SentenceModel(Pretrained):
     tags: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, model: Pretrained, reading: Reading) -> "SentenceModel":
-        """The top sixth of the layers is not run. Saved models depend on these choices."""
+    def of(cls, model: Pretrained, reading: Reading, *, trains: bool) -> "SentenceModel":
+        """The top sixth of the layers is not run, and the lowest third never trains.
+
+        Saved models depend on these choices.
+        """
         top = math.ceil(model.depth * 5 / 6)
         blueprint = dataclasses.replace(
             model.blueprint,
-            features=Features((Tap("mean", top, None),)),
-            states_layer=math.ceil(model.depth * 2 / 3),
+            features=Features((Tap("mean", top, None),), model.depth // 3 if trains else 0),
+            states_layer=top if trains else math.ceil(model.depth * 2 / 3),
             attention_layers=range(model.depth // 3 + 1, top + 1),
         )
         tags = hub.tag_names(model.folder) if reading.hears_tagger else ()
@@ -68,9 +71,15 @@ class SentenceModel(Pretrained):
         kernel = np.ascontiguousarray(read("classifier.weight").T)
         return params | {_TAGGER: {"weights": kernel, "bias": read("classifier.bias")}}
 
-    def insides(self, params: Params, batch: Batch) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Gives the fields of `Insides`, each with a first axis of packs."""
-        states, attention, top = self._apply(params, batch)
+    def lower_states(self, params: Params, batch: Batch) -> jax.Array:
+        return self._apply(params, batch, until="lower")
+
+    def insides(
+        self, params: Params, batch: Batch, key: jax.Array | None = None
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Gives the fields of `Insides`, each with a first axis of packs. A key means training."""
+        rngs = None if key is None else {"dropout": key}
+        states, attention, top = self._apply(params, batch, train=key is not None, rngs=rngs)
         if not self.tags:
             return states, attention, states[..., :0]
         tagger = params[_TAGGER]

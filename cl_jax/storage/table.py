@@ -90,6 +90,13 @@ class Table(Mapping[bytes, Row]):
         """Gives each of some rows, by its digest, an array of this name."""
         return self.with_rows({d: self._rows[d].with_arrays(**{name: x}) for d, x in arrays})
 
+    def without_array(self, name: str, digests: Iterable[bytes]) -> "Table":
+        def without(row: Row) -> Row:
+            others = {key: array for key, array in row.arrays.items() if key != name}
+            return dataclasses.replace(row, arrays=others)
+
+        return self.with_rows({d: without(self._rows[d]) for d in self.having(name, digests)})
+
     def with_facts(self, edit: Callable[[Row], Iterable[Fact]]) -> "Table":
         """Replaces each row's facts. A row that is left with none is gone."""
         edited = ((digest, row, tuple(edit(row))) for digest, row in self._rows.items())

@@ -8,6 +8,7 @@ from an older checkout too, to compare.
 """
 
 import argparse
+import dataclasses
 import json
 import tempfile
 import time
@@ -19,6 +20,7 @@ import numpy as np
 
 from cl_jax import Learner
 from cl_jax._util import process, provenance
+from cl_jax.storage.index import Change
 
 Documents = list[dict[str, Any]]
 _SENTENCES = 100
@@ -47,6 +49,28 @@ class Benchmark:
 
     def from_all(self) -> dict[str, float]:
         return self._scored(self.train)
+
+    def trained_from_all(self) -> dict[str, float]:
+        started = time.perf_counter()
+        model = self._taught(self.train, method="agckd_plus")
+        return {"seconds": round(time.perf_counter() - started)} | self._figures(model)
+
+    def trained_in_halves(self) -> dict[str, dict[str, float]]:
+        """Half the relations, and then the others. The first half is trained once for both."""
+        first, second = _halves(self.train)
+        model = self._taught(first, method="agckd_plus")
+        folder, figures = model._folder, {}
+        after_first = folder.version()
+        for name, correction in (("corrected", True), ("uncorrected", False)):
+            method = after_first.settings.method | {"correction": correction}
+            settings = dataclasses.replace(after_first.settings, method=method)
+            with folder.writing():
+                folder.save(
+                    after_first.replace(settings=settings), Change(kind="learn", summary=name)
+                )
+            model.learn(second)
+            figures[name] = self._figures(model)
+        return figures
 
     def speed(self) -> dict[str, Any]:
         return self._speed(self._taught(self._drawn(0)))
@@ -87,7 +111,9 @@ class Benchmark:
         return model
 
     def _scored(self, *files: Documents) -> dict[str, float]:
-        model = self._taught(*files)
+        return self._figures(self._taught(*files))
+
+    def _figures(self, model: Learner) -> dict[str, float]:
         raw = model.evaluate(self.dev, raw=True)
         figures = {
             "entity_f1": raw["entity_f1"],
@@ -112,6 +138,20 @@ def _apart(documents: Documents) -> list[Documents]:
     return of_types + files("relations")
 
 
+def _halves(documents: Documents) -> list[Documents]:
+    """Each has the sentences with one of its relations, and lists no other relation."""
+    names = sorted({item["type"] for document in documents for item in document["relations"]})
+    middle = (len(names) + 1) // 2
+
+    def half(own: list[str]) -> Documents:
+        kept = (
+            d | {"relations": [r for r in d["relations"] if r["type"] in own]} for d in documents
+        )
+        return [document for document in kept if document["relations"]]
+
+    return [half(names[:middle]), half(names[middle:])]
+
+
 def _seconds(function: Callable[[list[str]], object], texts: list[str]) -> float:
     started = time.perf_counter()
     function(texts)
@@ -124,6 +164,8 @@ def main() -> None:
         "lower_case",
         "from_all",
         "one_at_a_time",
+        "trained_from_all",
+        "trained_in_halves",
         "speed",
         "speed_without_verifier",
     ]

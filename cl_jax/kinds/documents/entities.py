@@ -11,12 +11,13 @@ import numpy as np
 from cl_jax.fitting import curve
 from cl_jax.fitting.threshold import Tried
 from cl_jax.kinds.documents import quadratic
-from cl_jax.kinds.documents.quadratic import Problem
+from cl_jax.kinds.documents.quadratic import TRAINED, Problem
 from cl_jax.runtime.documents import recognizer
 from cl_jax.runtime.documents.passes import Part
 from cl_jax.runtime.documents.recognizer import FIRST, INSIDE, LAST, Recognizer
 from cl_jax.runtime.documents.words import WordSpan
 from cl_jax.runtime.vectors import logistic
+from cl_jax.storage.facts import Fact
 from cl_jax.storage.table import Table
 
 WORD_STATES = "word_states"
@@ -39,6 +40,7 @@ class _Sentence(NamedTuple):
     entities: frozenset[WordSpan]
     checked: frozenset[str]
     states: np.ndarray
+    is_trained: bool
 
 
 def fit(table: Table, width: int, earlier: Recognizer | None) -> Recognizer | None:
@@ -46,11 +48,18 @@ def fit(table: Table, width: int, earlier: Recognizer | None) -> Recognizer | No
     types = tuple(table.entity_counts)
     if not types:
         return None
+    rows = ((d, table[d]) for d in table.having(WORD_STATES, table))
     sentences = [
-        _Sentence(d, cast(frozenset[WordSpan], row.verdict.has), row.verdict.checked, states)
-        for d, row in table.items()
-        if (states := row.arrays.get(WORD_STATES)) is not None
+        _Sentence(
+            digest,
+            cast(frozenset[WordSpan], row.verdict.has),
+            row.verdict.checked,
+            row.arrays[WORD_STATES],
+            TRAINED in row.arrays,
+        )
+        for digest, row in rows
     ]
+    sentences.sort(key=lambda sentence: sentence.is_trained)
     sample, every = (_first(sentences, types, words) for words in (_SAMPLED_WORDS, _MOST_WORDS))
     listed = [(s.digest, sorted(s.entities), sorted(s.checked)) for s in sample]
     checksum = quadratic.checksum(repr((types, listed)).encode())
@@ -81,23 +90,22 @@ def _problem(
     sentences: Sequence[_Sentence], types: Sequence[str], center: np.ndarray, scale: np.ndarray
 ) -> Problem:
     lengths = [len(sentence.states) for sentence in sentences]
-    checked = np.array([[kind in sentence.checked for kind in types] for sentence in sentences])
-    return Problem(
-        rows=np.concatenate([recognizer.in_context(s.states, center, scale) for s in sentences]),
-        targets=np.concatenate([_targets(sentence, types) for sentence in sentences]),
-        checked=checked.repeat(lengths, axis=0).repeat(3, axis=1),
-        sentences=np.arange(len(sentences)).repeat(lengths),
-    )
+    known = (word_targets(Fact(s.entities, s.checked), len(s.states), types) for s in sentences)
+    targets, checked = map(np.concatenate, zip(*known, strict=True))
+    rows = np.concatenate([recognizer.in_context(s.states, center, scale) for s in sentences])
+    return Problem(rows, targets, checked, np.arange(len(sentences)).repeat(lengths))
 
 
-def _targets(sentence: _Sentence, types: Sequence[str]) -> np.ndarray:
-    targets = np.zeros((len(sentence.states), len(types), 3), bool)
-    for first, last, kind in sentence.entities:
+def word_targets(fact: Fact, words: int, types: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Gives `[words, 3 * types]` twice: what each word of a sentence is, and what is checked."""
+    targets = np.zeros((words, len(types), 3), bool)
+    for first, last, kind in cast(frozenset[WordSpan], fact.has):
         of_type = targets[:, types.index(kind)]
         of_type[first : last + 1, INSIDE] = True
         of_type[first, FIRST] = True
         of_type[last, LAST] = True
-    return targets.reshape(len(targets), -1)
+    checked = np.array([kind in fact.checked for kind in types], bool).repeat(3)
+    return targets.reshape(words, -1), np.tile(checked, (words, 1))
 
 
 def _first_stage(
@@ -112,11 +120,13 @@ def _first_stage(
     longest, nestings = _longest(sentences), _nestings(sentences)
     by_sentence = np.split(held_out, np.cumsum([len(s.states) for s in sentences])[:-1])
     named = _types_of_names(sentences, types, width)
+    # Those that the encoder has not trained on come first.
+    unseen = sentences[: sum(not sentence.is_trained for sentence in sentences) or None]
     tried = [
         recognizer.candidates(scores, sentence.states[:, width:], types, longest, named)
-        for sentence, scores in zip(sentences, by_sentence, strict=True)
+        for sentence, scores in zip(unseen, by_sentence, strict=False)
     ]
-    both = list(zip(sentences, tried, strict=True))
+    both = list(zip(unseen, tried, strict=True))
     truths = np.array([span in s.entities for s, (spans, _) in both for span in spans], bool)
     clue_weights = curve.fit(np.concatenate([c for _, c in tried]), truths, _USUAL_WEIGHTS, _SPREAD)
 
@@ -126,7 +136,7 @@ def _first_stage(
         for chance, span in recognizer.chosen(spans, logistic(clues @ clue_weights), 0.1, nestings)
     ]
     chances, is_right = np.array(found).reshape(-1, 2).T
-    answers = Tried(chances, is_right > 0, wanted=sum(len(s.entities) for s in sentences))
+    answers = Tried(chances, is_right > 0, wanted=sum(len(s.entities) for s in unseen))
     # Held-out sentences repeat taught names, so they score higher than new names will.
     threshold = float(answers.nearly_best(0.995, _THRESHOLDS).min())
     return Recognizer(

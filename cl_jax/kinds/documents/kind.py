@@ -1,16 +1,27 @@
 """The kind of model that finds entities and their relations in raw text."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
-from cl_jax.kinds.documents import entities, facts, relations, wordings
+from cl_jax.kinds.documents import entities, facts, relations, schedule, wordings
 from cl_jax.kinds.documents.encoder import DocumentsEncoder
 from cl_jax.kinds.documents.entities import WORD_STATES
-from cl_jax.kinds.kind import DEFAULT_METHOD, Choices, Doubt, Edit, Judged, Kind, Lesson, Statement
+from cl_jax.kinds.kind import (
+    DEFAULT_METHOD,
+    Choices,
+    Doubt,
+    Edit,
+    Judged,
+    Kind,
+    Lesson,
+    Reader,
+    Statement,
+)
 from cl_jax.loading import new_model, presets
 from cl_jax.loading.encoder import LoadedEncoder
 from cl_jax.loading.pipeline import ModelPipeline
@@ -23,6 +34,11 @@ from cl_jax.storage.table import FEATURE
 from cl_jax.storage.version import Settings, Version
 
 _GUESSES = 3
+_TRAINING_METHOD = "agckd_plus"
+# The settings of that method which documents use, and where their defaults differ.
+_TRAINING_SETTINGS = "learning_rate", "weight_decay", "first_epochs", "epochs", "correction"
+_TRAINING_DEFAULTS = {"learning_rate": 2e-4, "first_epochs": 6, "epochs": 6}
+_SENTENCES_THAT_REPAY_TRAINING = 400
 
 
 class Documents(Kind):
@@ -31,9 +47,11 @@ class Documents(Kind):
     name = DocumentsRule.name
 
     def settings(self, choices: Choices, lesson: Lesson, encoder: str | None) -> Settings | None:
-        if not lesson.documents or choices.method not in (None, DEFAULT_METHOD):
+        name = choices.method or DEFAULT_METHOD
+        if not lesson.documents or name not in (DEFAULT_METHOD, _TRAINING_METHOD):
             return None
-        method = new_model.method_settings(DEFAULT_METHOD, {}, pairs=True)
+        asked = _TRAINING_DEFAULTS | dict(choices.settings) if name == _TRAINING_METHOD else {}
+        method = new_model.method_settings(name, asked, pairs=True)
         english = presets.ENCODER_OF_DOCUMENTS
         record = presets.choose(
             encoder, choices.prefix, lesson.samples(), pairs=True, english=english
@@ -44,8 +62,12 @@ class Documents(Kind):
         return Settings(self.name, True, record, method, own=own)
 
     def require(self, choices: Choices, settings: Settings) -> None:
-        if choices.settings:
-            raise UserError("A model of documents has no setting for --set to change.")
+        used = _TRAINING_SETTINGS if settings.method["name"] == _TRAINING_METHOD else ()
+        if unused := sorted(choices.settings.keys() - used):
+            raise UserError(
+                f"This model of documents has no setting {unused[0]} for --set to change."
+                + f" It has {', '.join(used)}." * bool(used)
+            )
         if not choices.verify and "verifier" in settings.own:
             raise UserError("The model was started without --no-verify. Start a new one.")
         super().require(dataclasses.replace(choices, verify=True), settings)
@@ -60,12 +82,13 @@ class Documents(Kind):
         return facts.statements(lesson, version)
 
     def update(self, edit: Edit, encoder: LoadedEncoder) -> Version:
+        encoder = cast(DocumentsEncoder, encoder)
+        if encoder.trains:
+            edit = schedule.with_training(edit, encoder)
         table = edit.after.table
         sentences = {d: r for d, r in edit.lacking(WORD_STATES).items() if table[d].is_sentence}
         pairs = {d: r for d, r in edit.lacking(FEATURE).items() if not table[d].is_sentence}
-        arrays = cast(DocumentsEncoder, encoder).read(
-            list(sentences.values()), list(pairs.values())
-        )
+        arrays = encoder.read(edit.after, list(sentences.values()), list(pairs.values()))
         table = table.with_arrays(WORD_STATES, zip(sentences, arrays, strict=False))
         table = table.with_arrays(FEATURE, zip(pairs, arrays[len(sentences) :], strict=True))
         version = edit.after.replace(table=table)
@@ -82,10 +105,24 @@ class Documents(Kind):
         return rule.replace(wordings=wordings.fit(version, recognizer.f1 if recognizer else 1.0))
 
     def pipeline(self, version: Version, encoder: LoadedEncoder) -> ModelPipeline:
-        pipeline = ModelPipeline(version, encoder)
-        engine = cast(DocumentsEncoder, encoder).engine
-        pipeline.passes = engine.passes(pipeline.weights.params, packed=True)
+        encoder = cast(DocumentsEncoder, encoder)
+        pipeline = ModelPipeline(version, encoder, weights=encoder.weights_of(version))
+        pipeline.passes = encoder.engine.passes(pipeline.weights.params, packed=True)
         return pipeline
+
+    def reader(self, version: Version, encoder: LoadedEncoder) -> Reader:
+        params = cast(DocumentsEncoder, encoder).weights_of(version).params
+        return functools.partial(encoder.engine.features, params)
+
+    def advice(self, before: Version, after: Version) -> str | None:
+        had, has = (len({row.context for row in v.table.values()}) for v in (before, after))
+        is_frozen = after.settings.method["name"] != _TRAINING_METHOD
+        if not (is_frozen and had < _SENTENCES_THAT_REPAY_TRAINING <= has):
+            return None
+        return (
+            f"With {has:,} sentences, training the encoder is likely to pay. To try it, teach the "
+            f"same files to a new model with --method {_TRAINING_METHOD}."
+        )
 
     def judge(self, record: Record, gold: Sequence[str], answer: Answer) -> list[Judged]:
         """A pair with two relations is two rows. One across sentences is never found."""

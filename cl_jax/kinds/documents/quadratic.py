@@ -16,6 +16,8 @@ from cl_jax.fitting import ridge
 from cl_jax.runtime.documents.passes import Part
 from cl_jax.runtime.documents.quadratic import LINEAR_PART, Quadratic
 
+# The array that marks a row which the encoder has trained on. Its scores are too good to go by.
+TRAINED = "trained"
 # These were chosen on training sentences of CoNLL04 and SciERC.
 _DIRECTIONS_A_TARGET = 64
 _SPARE_DIRECTIONS = 16

@@ -13,7 +13,7 @@ from cl_jax.fitting import curve
 from cl_jax.fitting.threshold import Tried
 from cl_jax.kinds import labelled
 from cl_jax.kinds.documents import quadratic
-from cl_jax.kinds.documents.quadratic import Problem
+from cl_jax.kinds.documents.quadratic import TRAINED, Problem
 from cl_jax.runtime.documents.passes import Part
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.rules import DocumentsRule
@@ -84,12 +84,19 @@ def taught_pairs(version: Version) -> tuple[Pairs, Pairs]:
     """Gives all that are worth learning from, and the first stage's sample of those."""
     table = version.table
     members = [table.having(FEATURE, digests) for digests in table.members.values()]
-    unrelated = labelled.useful_negatives(version, table.having(FEATURE, table.negatives))
-    every = sorted({*unrelated, *itertools.chain(*members)})
+    every = worth_learning(version, table.having(FEATURE, table))
+    every.sort(key=lambda digest: TRAINED in table[digest].arrays)
     of_each = {digest for digests in members for digest in digests[:_SAMPLED_A_RELATION]}
     sizes = _MOST_PAIRS, _SAMPLED_PAIRS
     all_pairs, sample = (Pairs.of(version, sorted(of_each.union(every[:n]))) for n in sizes)
     return all_pairs, sample
+
+
+def worth_learning(version: Version, digests: Sequence[bytes]) -> list[bytes]:
+    """Keeps the related pairs, and the unrelated ones that are of use."""
+    table = version.table
+    unrelated = labelled.useful_negatives(version, [d for d in digests if table[d].is_negative])
+    return sorted([*unrelated, *(digest for digest in digests if table[digest].labels)])
 
 
 def first_stage(
@@ -107,7 +114,9 @@ def first_stage(
     scorer, held_out = quadratic.first_stage(problem, (center, scale), offsets, _PENALTY)
 
     # Each pair is tried on its best relation, as when it is answered.
-    tried = np.flatnonzero(possible.any(axis=1))
+    is_unseen = np.array([TRAINED not in version.table[digest].arrays for digest in pairs.digests])
+    tells = is_unseen if pairs.holds[is_unseen].any() else True
+    tried = np.flatnonzero(possible.any(axis=1) & tells)
     best = np.where(possible, held_out, -np.inf)[tried].argmax(axis=1)
     scores, is_right = held_out[tried, best].astype(np.float64), pairs.holds[tried, best]
     is_related = pairs.holds[tried].sum(axis=1) > 0

@@ -140,7 +140,7 @@ class HeadUpdate:
         if self._encoder.trains:
             digests = self._table.having(TOKENS, self._table)
             rows = sampling.rows_of([self._table[d].arrays[TOKENS] for d in digests], self._window)
-            self._table = sampling.without(FEATURE, self._table, self._table)
+            self._table = self._table.without_array(FEATURE, self._table)
         else:
             digests, rows = list(self._unread), self._rows
         features = zip(digests, self._features(rows), strict=True)

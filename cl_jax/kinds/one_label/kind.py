@@ -42,7 +42,7 @@ class OneLabel(Kind):
         if lesson.documents and not any(item.lists_relations for item in lesson.documents):
             raise UserError(
                 f"{lesson.documents[0].origin}: the documents list only entities, which this model "
-                "cannot learn. Teach them to a new one, with the default method."
+                "cannot learn. Teach them to a new one, with analytic or agckd_plus."
             )
         return labelled.statements(lesson, version)
 

@@ -1,7 +1,6 @@
 """The rows that a rule is fitted on, and those whose tokens a method may need again."""
 
-import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,17 +83,7 @@ def with_tokens(table: Table, new: Rows, places: Mapping[bytes, int]) -> Table:
     kept.update(table.having(TOKENS, table.negatives)[:_NEGATIVES_WITH_TOKENS])
     for digests in table.members.values():
         kept.update(table.having(TOKENS, digests)[:_TOKENS_A_CLASS])
-    return without(TOKENS, table, table.keys() - kept)
-
-
-def without(name: str, table: Table, digests: Iterable[bytes]) -> Table:
-    """Takes an array from these rows."""
-
-    def others(digest: bytes) -> dict[str, np.ndarray]:
-        return {key: array for key, array in table[digest].arrays.items() if key != name}
-
-    having = table.having(name, digests)
-    return table.with_rows({d: dataclasses.replace(table[d], arrays=others(d)) for d in having})
+    return table.without_array(TOKENS, table.keys() - kept)
 
 
 def rows_of(arrays: Sequence[Any], window: int) -> Rows:

@@ -63,6 +63,8 @@ def end(folder: ModelFolder, draft: Draft, change: Change, *, dry_run: bool = Fa
         prediction.warn_of_scores(version)
         if held_out := _held_out(version):
             result["held_out"] = held_out
+        if advice := draft.kind.advice(draft.before, version):
+            result["advice"] = advice
     else:
         result = outcome(folder.store.find(), changed=False)
     before, after = draft.before.classes.by_name.keys(), draft.classes.by_name.keys()

@@ -11,7 +11,7 @@ from ..vectors import unit
 from .negation import Negation
 
 Tokens = tuple[int, ...]
-_LEAST_ATTENTION = 1e-4
+LEAST_ATTENTION = 1e-4
 
 
 class Insides(NamedTuple):
@@ -100,7 +100,7 @@ def _pair_feature(insides: Insides, heads: slice, tails: slice) -> np.ndarray:
     """Joins the head, the tail, the words between, the other words that both attend to, each
     attention head's log weight from either entity to the other, and their distance.
 
-    Saved models depend on this.
+    Saved models depend on this. Training has the same in JAX.
     """
     states, attention, _ = insides
     between = states[min(heads.stop, tails.stop) : max(heads.start, tails.start)]
@@ -114,7 +114,7 @@ def _pair_feature(insides: Insides, heads: slice, tails: slice) -> np.ndarray:
     return np.concatenate(
         [
             unit(np.array(sums)).ravel(),
-            np.log(links + _LEAST_ATTENTION) / (2 * len(links) ** 0.5),
+            np.log(links + LEAST_ATTENTION) / (2 * len(links) ** 0.5),
             [side / 4, side * np.log1p(len(between)) / 8],
         ]
     )

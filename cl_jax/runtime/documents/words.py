@@ -27,7 +27,7 @@ class WordSpan(NamedTuple):
         return self.first <= other.first and other.last <= self.last and self[:2] != other[:2]
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
     """Words that fit a row. `shares` is `[words, tokens]`, each token's part in a word."""
 
     tokens: Tokens
@@ -46,33 +46,33 @@ class WordReader(NamedTuple):
 
         Any tags of a word's first token follow.
         """
-        cut = [list(self._pieces(text)) for text in sentences]
-        wanted = (piece.tokens for pieces in cut for piece in pieces)
+        cut = [list(pieces(text, self.tokenizer, self.window)) for text in sentences]
+        wanted = (piece.tokens for own in cut for piece in own)
         read = {tokens: (x.states, x.tags) for tokens, x in self.passes.each(wanted)}
 
-        def of_words(piece: _Piece) -> np.ndarray:
+        def of_words(piece: Piece) -> np.ndarray:
             states, tags = read[piece.tokens]
             return np.hstack([piece.shares @ states, tags[piece.shares.argmax(axis=1)]])
 
-        return [np.concatenate(list(map(of_words, pieces))) for pieces in cut]
+        return [np.concatenate(list(map(of_words, own))) for own in cut]
 
-    def _pieces(self, text: str) -> Iterator[_Piece]:
-        """A sentence that fits has the same tokens as its pairs. A longer one is halved."""
-        words = spans(text)
-        (encoded,) = self.tokenizer.encode([text])
-        room = self.window - 2
-        if len(encoded.ids) > room and len(words) > 1:
-            middle, _ = words[len(words) // 2]
-            yield from self._pieces(text[:middle])
-            yield from self._pieces(text[middle:])
-            return
-        ids = encoded.ids[:room]
-        shares = np.zeros((len(words), len(ids) + 2), np.float32)
-        for row, word in zip(shares, words, strict=True):
-            row[1:-1] = self.tokenizer.covering(text, encoded, word)[:room]
-        special = self.tokenizer.special
-        tokens = special.start, *ids, special.separator
-        yield _Piece(tokens, shares / np.maximum(shares.sum(axis=1, keepdims=True), 1))
+
+def pieces(text: str, tokenizer: Tokenizer, window: int) -> Iterator[Piece]:
+    """A sentence that fits has the same tokens as its pairs. A longer one is halved."""
+    words = spans(text)
+    (encoded,) = tokenizer.encode([text])
+    room = window - 2
+    if len(encoded.ids) > room and len(words) > 1:
+        middle, _ = words[len(words) // 2]
+        yield from pieces(text[:middle], tokenizer, window)
+        yield from pieces(text[middle:], tokenizer, window)
+        return
+    ids = encoded.ids[:room]
+    shares = np.zeros((len(words), len(ids) + 2), np.float32)
+    for row, word in zip(shares, words, strict=True):
+        row[1:-1] = tokenizer.covering(text, encoded, word)[:room]
+    tokens = tokenizer.special.start, *ids, tokenizer.special.separator
+    yield Piece(tokens, shares / np.maximum(shares.sum(axis=1, keepdims=True), 1))
 
 
 def spans(text: str) -> list[Span]:
