@@ -14,9 +14,9 @@ from cl_jax.runtime.tokens.windows import windows as windows_of
 _TRAINING_SLOTS = 8
 # Each length costs seconds of compiling, so they lie close only where five sentences mostly fall.
 _LENGTHS = (32, 64, 96, 128, 192, 224, 256)
-_TRAINING_LENGTHS = (*_LENGTHS, 288, 320)  # Where eight fall.
-# Rows that fill at least half of a grid this wide are attended one by one, in closer lengths.
-_GRID_WIDTH, _GRID_STEP = 64, 16
+_TRAINING_LENGTHS = sorted((*_LENGTHS, 208, 288, 320))  # The last two are where eight fall.
+# Rows that fill at least half of a grid this wide are attended one by one.
+_GRID_WIDTH = 64
 _OWN_LENGTHS = (10, 12, 14, 16, 20, 24, 32, 40, 48, 64)
 
 
@@ -72,11 +72,13 @@ def pack_for_training(rows: Rows, members: Sequence[int], size: int, shards: int
 
     for row in sorted(members, key=lambda row: -rows.lengths[row]):
         min((pack for pack in packs if len(pack) < slots), key=filled).append(row)
-    length = max(map(filled, packs))
-    longest = rows.lengths[list(members)].max(initial=0)
-    if longest > _GRID_WIDTH or 2 * length <= slots * _GRID_WIDTH:
-        return lay_out(rows, packs, _bucket(length, _TRAINING_LENGTHS), slots)
-    return _with_grid(lay_out(rows, packs, _round_up(length, _GRID_STEP), slots))
+    length = _bucket(max(map(filled, packs)), _TRAINING_LENGTHS)
+    if 2 * length <= slots * _GRID_WIDTH:
+        return lay_out(rows, packs, length, slots)
+    if rows.lengths[list(members)].max(initial=0) <= _GRID_WIDTH:
+        return _with_grid(lay_out(rows, packs, length, slots))
+    # Few batches have a row that is too long for the grid, so they share fewer lengths.
+    return lay_out(rows, packs, max(length, _LENGTHS[-1]) if length > 128 else length, slots)
 
 
 def _with_grid(batch: Batch) -> Batch:
