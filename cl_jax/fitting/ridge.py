@@ -13,7 +13,7 @@ from scipy import linalg
 
 from cl_jax.core.arrays import by_class
 
-# From some rows' places to their block of I - H, without the part that the offset explains.
+# From `[groups, size]` places of rows to each group's block of I - H, without the offset's part.
 _Unexplained = Callable[[np.ndarray], np.ndarray]
 
 
@@ -53,13 +53,13 @@ def fit(
         x_mean, y_mean = (shares @ values / shares.sum() for values in (rows[places], wanted))
         x = rows[places] - x_mean
         x *= roots
-        inverse = _inverse(x.T @ x, penalty)
-        solved = inverse @ (x.T @ (roots * (wanted - y_mean)))
+        factor = linalg.lu_factor(_penalized(x.T @ x, penalty).T, overwrite_a=True)
+        solved = linalg.lu_solve(factor, x.T @ (roots * (wanted - y_mean)))
         fitted.weights[:, columns] = solved
         fitted.offsets[columns] = y_mean - x_mean @ solved
         residuals = roots * (wanted - y_mean) - x @ solved
         in_groups = _groups(groups, places)
-        errors = _held_out(residuals, roots, in_groups, _primal_blocks(x, inverse, in_groups), True)
+        errors = _held_out(residuals, roots, in_groups, _primal_blocks(x, factor, in_groups), True)
         fitted.held_out[np.ix_(places, columns)] = (wanted - errors) * (in_groups >= 0)[:, None]
     return fitted
 
@@ -80,7 +80,7 @@ def fit_dual(
         kernel = gram[np.ix_(places, places)]
         to_mean, y_mean = kernel @ parts, parts @ wanted
         kernel -= to_mean[None] + (to_mean - parts @ to_mean)[:, None]
-        inverse = _inverse(kernel * roots * roots.T, penalty)
+        inverse = linalg.inv(_penalized(kernel * roots * roots.T, penalty), overwrite_a=True)
         solved = inverse @ (roots * (wanted - y_mean))
         coefficients = roots * solved
         coefficients -= parts[:, None] * coefficients.sum(axis=0)  # This is only rounding.
@@ -119,19 +119,21 @@ def _groups(groups: np.ndarray | None, places: np.ndarray) -> np.ndarray:
     return places if groups is None else groups[places]
 
 
-def _inverse(products: np.ndarray, penalty: float) -> np.ndarray:
+def _penalized(products: np.ndarray, penalty: float) -> np.ndarray:
     products.flat[:: len(products) + 1] += penalty
-    return np.asarray(linalg.inv(products, overwrite_a=True, check_finite=False))
+    return products
 
 
-def _primal_blocks(x: np.ndarray, inverse: np.ndarray, groups: np.ndarray) -> _Unexplained:
+def _primal_blocks(
+    x: np.ndarray, factor: tuple[np.ndarray, np.ndarray], groups: np.ndarray
+) -> _Unexplained:
     is_tested = groups >= 0
-    solved, among_tested = x[is_tested] @ inverse, is_tested.cumsum() - 1
-    return lambda rows: np.eye(len(rows)) - solved[among_tested[rows]] @ x[rows].T
+    solved, among_tested = linalg.lu_solve(factor, x[is_tested].T).T, is_tested.cumsum() - 1
+    return lambda rows: np.eye(rows.shape[1]) - solved[among_tested[rows]] @ x[rows].mT
 
 
 def _dual_blocks(unexplained: np.ndarray) -> _Unexplained:
-    return lambda rows: unexplained[rows[:, None], rows]
+    return lambda rows: unexplained[rows[:, :, None], rows[:, None]]
 
 
 def _held_out(
@@ -144,10 +146,10 @@ def _held_out(
     """Takes residuals that are scaled by the weights' roots, and gives plain held-out ones."""
     errors = np.zeros_like(residuals)
     of_offset = offset * roots / np.linalg.norm(roots)
-    for group, rows in by_class(groups).items():
-        if group < 0:
-            continue
-        block = unexplained(rows) - of_offset[rows] @ of_offset[rows].T
-        block += 1e-6 * np.eye(len(rows))  # A group may be all the rows that there are.
-        errors[rows] = np.linalg.solve(block, residuals[rows]) / roots[rows]
+    members = [rows for group, rows in by_class(groups).items() if group >= 0]
+    for size in {len(rows) for rows in members}:
+        rows = np.array([own for own in members if len(own) == size])
+        blocks = unexplained(rows) - of_offset[rows] @ of_offset[rows].mT
+        blocks += 1e-6 * np.eye(size)  # A group may be all the rows that there are.
+        errors[rows] = np.linalg.solve(blocks, residuals[rows]) / roots[rows]
     return errors

@@ -1,16 +1,14 @@
 """One version of a model, in memory and ready to answer in JAX."""
 
 import dataclasses
-import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
-import threadpoolctl
 
-from cl_jax._util import process
+from cl_jax._util import blas, process
 from cl_jax.core.arrays import PyTree
 from cl_jax.inference.engine import Engine, Weights
 from cl_jax.inference.scoring import Scoring
@@ -29,8 +27,6 @@ _SCORED_AT_ONCE = 16
 _SCORED_AT_ONCE_ON_ACCELERATOR = 1024
 _NEIGHBOURS = 3
 _FEW_ROWS = 32
-_blas_lock = threading.Lock()
-_thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
 
 
 class OwnScores(NamedTuple):
@@ -88,10 +84,9 @@ class ModelPipeline(Pipeline):
     def score(
         self, records: Sequence[Record], features: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """BLAS threads spin after a product, which would slow the encoder on the next few rows."""
         if len(records) > _FEW_ROWS:
             return super().score(records, features)
-        with _blas_lock, _thread_pools().limit(limits=1, user_api="blas"):
+        with blas.one_thread():
             return super().score(records, features)
 
     def method_scores(self, features: np.ndarray) -> np.ndarray | None:

@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-import threadpoolctl
+from scipy.linalg import lapack
 
+from cl_jax._util import blas
 from cl_jax.core.arrays import by_class
 from cl_jax.runtime import cores
 
@@ -60,8 +61,7 @@ def fit(
         without[left_out] = 0
         scores[left_out] = tokens.best_scores(_weights(tokens, applies, without))[left_out]
 
-    # Thousands of small solves gain nothing from BLAS threads, and on a busy machine lose much.
-    with threadpoolctl.threadpool_limits(1, "blas"), ThreadPoolExecutor(cores.available()) as pool:
+    with blas.one_thread(), ThreadPoolExecutor(cores.available()) as pool:
         of_all = pool.submit(_weights, tokens, applies, counts)
         list(pool.map(hold_out, range(min(_FOLDS, tested))))
         return of_all.result(), scores
@@ -75,7 +75,7 @@ def _weights(tokens: Tokens, applies: np.ndarray, counts: np.ndarray) -> np.ndar
     for labels in by_class(group_of_label.ravel()).values():
         row_counts = counts[:, labels[0]].astype(np.float32)
         against = _WEIGHT_AGAINST * row_counts[tokens.owners]
-        all_against = (states.T * against) @ states + ridge
+        all_against = _gram(states, against) + ridge
         for label in labels:
             rows = applies[:, label] & (row_counts > 0)
             if rows.any():
@@ -96,14 +96,22 @@ def _fit_label(
     starts = _starts(lengths)
     counts = row_counts.repeat(lengths)
     scores = np.zeros(len(states), np.float32)
+    others_against = all_against - _gram(states, _WEIGHT_AGAINST * counts)
     for _ in range(_ROUNDS):
         highest = np.maximum.reduceat(scores, starts).repeat(lengths)
         ratios = np.exp((scores - highest) / _TEMPERATURE)
         shares = counts * ratios / np.add.reduceat(ratios, starts).repeat(lengths)
-        gram = all_against + (states.T * (shares - _WEIGHT_AGAINST * counts)) @ states
-        weights = np.linalg.solve(gram, shares @ states)
+        gram = others_against + _gram(states, shares)
+        # NumPy would solve in float64, which takes most of the time.
+        _, _, weights, _ = lapack.sgesv(gram.T, shares @ states, overwrite_a=True)
         scores = states @ weights
     return weights
+
+
+def _gram(states: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Gives Σ share x xᵀ, as a product of one array with itself, which costs half."""
+    scaled = states * np.sqrt(shares, dtype=np.float32)[:, None]
+    return scaled.T @ scaled
 
 
 def _starts(lengths: np.ndarray) -> np.ndarray:

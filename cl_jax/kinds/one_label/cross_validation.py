@@ -1,10 +1,12 @@
 """Fitting the rule on a sample, with each row scored as if it had not been taught."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from cl_jax._util import blas
 from cl_jax.core.arrays import class_means, rank_in_class, unit
 from cl_jax.heads.discriminant import Discriminant
 from cl_jax.heads.scorer import Geometry
@@ -28,6 +30,7 @@ from cl_jax.storage.version import Version
 
 _FOLDS = 5
 _FEWEST_ROWS = 6
+_FEW_CLASSES = 500
 _SCORES_AT_ONCE = 4_000_000
 
 
@@ -53,7 +56,8 @@ def fit(version: Version, encoder: LoadedEncoder, state: State) -> OneLabelRule:
         scores = encoder.trainer.encoder.scores_of(state, sample.features[:1])
         if not np.isfinite(scores[:, ids]).all():
             raise UserError("The method gives no finite score to a class that it was taught.")
-    held_out = _held_out(encoder, version, state, sample, ids)
+    with blas.one_thread() if len(ids) <= _FEW_CLASSES else contextlib.nullcontext():
+        held_out = _held_out(encoder, version, state, sample, ids)
     rule = OneLabelRule()
     if held_out:
         tried, is_text = sample.at(held_out.places), not version.settings.pairs

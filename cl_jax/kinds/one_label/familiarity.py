@@ -66,7 +66,8 @@ def of_classes(space: Space, ids: np.ndarray) -> Familiarity:
         span = axes.T
         squares = eigenvalues.clip(0)
     else:
-        _, singular, span = np.linalg.svd(directions, full_matrices=False)
+        axes, singular, _ = np.linalg.svd(directions.T, full_matrices=False)  # Tall is faster.
+        span = axes.T
         squares = singular**2
     return Familiarity(
         center=space.center,
