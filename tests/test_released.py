@@ -121,6 +121,15 @@ def test_format_4_and_its_exports_answer_as_they_did(kind):
         assert_close(answer(expected["rows"]), expected["answers"], 1e-3)
 
 
+def test_trained_documents_in_format_4_extract_as_they_did_and_learn_more(tmp_path):
+    expected = json.loads((SAVED / "format_4/trained_documents.json").read_text())
+    folder = shutil.copytree(SAVED / "format_4/trained_documents", tmp_path / "model")
+    model = Learner(folder, encoder=SAVED / "encoder")
+    assert_close(model.extract(expected["rows"]), expected["answers"], 1e-3)
+    model.learn([{"text": "topicd worda", "entities": [{"start": 0, "end": 6, "type": "Place"}]}])
+    assert model.info()["entity_types"]["Place"] == 1
+
+
 def test_a_journal_in_format_2_still_has_its_annotation(tmp_path):
     shutil.copy(SAVED / "format_4/label_studio.sqlite", tmp_path)
     (waiting,) = Journal(tmp_path).waiting()

@@ -55,6 +55,12 @@ class Benchmark:
         model = self._taught(self.train, method="agckd_plus")
         return {"seconds": round(time.perf_counter() - started)} | self._figures(model)
 
+    def trained_from_400(self) -> dict[str, dict[str, float]]:
+        """One draw of as many sentences as `learn` suggests training from."""
+        drawn = self._drawn(0, 400)
+        methods = "analytic", "agckd_plus"
+        return {name: self._figures(self._taught(drawn, method=name)) for name in methods}
+
     def trained_in_halves(self) -> dict[str, dict[str, float]]:
         """Half the relations, and then the others. The first half is trained once for both."""
         first, second = _halves(self.train)
@@ -99,8 +105,8 @@ class Benchmark:
             },
         }
 
-    def _drawn(self, draw: int) -> Documents:
-        places = np.random.default_rng(draw).permutation(len(self.train))[:_SENTENCES]
+    def _drawn(self, draw: int, count: int = _SENTENCES) -> Documents:
+        places = np.random.default_rng(draw).permutation(len(self.train))[:count]
         return [self.train[place] for place in places]
 
     def _taught(self, *files: Documents, **options: Any) -> Learner:
@@ -165,6 +171,7 @@ def main() -> None:
         "from_all",
         "one_at_a_time",
         "trained_from_all",
+        "trained_from_400",
         "trained_in_halves",
         "speed",
         "speed_without_verifier",

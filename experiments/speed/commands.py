@@ -9,6 +9,7 @@ import argparse
 import csv
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -21,21 +22,18 @@ from cl_jax._util import provenance
 
 
 class Job(NamedTuple):
-    """A command on a model of the `taught` rows. Each round has its own rows."""
+    """A command with some `rows`, on a model of the `taught` ones."""
 
     command: str
     taught: list[Any]
-    by_round: list[list[Any]]
+    rows: list[Any]
     flags: tuple[str, ...] = ()
 
 
-def jobs(data: Path, rounds: int) -> dict[str, Job]:
+def jobs(data: Path) -> dict[str, Job]:
     def table(name: str) -> list[dict[str, str]]:
         with (data / name).open(encoding="utf-8", newline="") as file:
             return [{"text": text, "label": label} for text, label in list(csv.reader(file))[1:]]
-
-    def one_each(rows: list[Any]) -> list[list[Any]]:
-        return [[row] for row in rows[-rounds:]]
 
     messages = table("banking77/train.csv")[::13]
     halves = [row | {"label": f"{row['label']} {n % 2}"} for n, row in enumerate(messages)]
@@ -43,44 +41,55 @@ def jobs(data: Path, rounds: int) -> dict[str, Job]:
     documents = json.loads((data / "conll04/conll04_train.json").read_bytes())
     issues = table("issues/tensorflow_train.csv")
     return {
-        "predict one row": Job("predict", halves[:-rounds], one_each(halves)),
-        "learn one row, 154 classes": Job("learn", halves[:-rounds], one_each(halves)),
+        "predict one row": Job("predict", halves[:-1], halves[-1:]),
+        "learn one row, 154 classes": Job("learn", halves[:-1], halves[-1:]),
         "learn one row, 600 with several labels": Job(
-            "learn", tagged[:600], one_each(tagged), ("--several-labels",)
+            "learn", tagged[:600], tagged[-1:], ("--several-labels",)
         ),
-        "learn one sentence, 900 taught": Job("learn", documents[:900], one_each(documents)),
-        "predict 100 long texts": Job("predict", issues[1::10], [issues[::3]] * rounds),
+        "learn one sentence, 900 taught": Job("learn", documents[:900], documents[-1:]),
+        "predict 100 long texts": Job("predict", issues[1::10], issues[::3]),
     }
 
 
-def seconds(checkout: Path, command: str, model: Path, rows: list[Any], *flags: str) -> float:
+def run(
+    checkout: Path, command: str, model: Path, rows: list[Any], *flags: str
+) -> dict[str, float]:
     file = model.with_suffix(".json")
     file.write_text(json.dumps(rows))
     line = [sys.executable, "-m", "cl_jax", command, str(model), str(file), *flags]
     environment = os.environ | {"PYTHONPATH": str(checkout)}
-    started = time.perf_counter()
-    subprocess.run(line, cwd=checkout, env=environment, check=True, capture_output=True)
-    return time.perf_counter() - started
+    before, started = size(model), time.perf_counter()
+    quiet = subprocess.DEVNULL
+    child = subprocess.Popen(line, cwd=checkout, env=environment, stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(child.pid, 0)
+    seconds = time.perf_counter() - started
+    if status:
+        raise subprocess.CalledProcessError(status, line)
+    written = (size(model) - before) / 1e6
+    return {"seconds": seconds, "megabytes": written, "peak_memory_gb": usage.ru_maxrss / 1e6}
 
 
 def size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*"))
 
 
-def timed(job: Job, checkouts: dict[str, Path], scratch: Path) -> dict[str, Any]:
-    """The first round only warms the caches."""
-    times: dict[str, list[float]] = {name: [] for name in checkouts}
-    grown = {}
-    for name, checkout in checkouts.items():
-        seconds(checkout, "learn", scratch / name, job.taught, *job.flags)
-    for rows in job.by_round:
-        for name, checkout in checkouts.items():
-            before = size(scratch / name)
-            times[name].append(seconds(checkout, job.command, scratch / name, rows))
-            grown[name] = round((size(scratch / name) - before) / 1e6, 1)
+def timed(job: Job, this: Path, other: Path, rounds: int, scratch: Path) -> dict[str, Any]:
+    """Gives medians. A first round only warms the caches, and each update starts from a copy."""
+    models = {"this": (this, job.taught), "other": (other, job.taught)}
+    if job.command == "learn":
+        models["this, a tenth of the rows"] = this, job.taught[::10]
+    for name, (checkout, taught) in models.items():
+        run(checkout, "learn", scratch / name, taught, *job.flags)
+    found: dict[str, list[dict[str, float]]] = {name: [] for name in models}
+    for number in range(rounds + 1):
+        for name, (checkout, _) in models.items():
+            model = scratch / name
+            if job.command == "learn":
+                model = shutil.copytree(model, scratch / f"{name} {number}")
+            found[name].append(run(checkout, job.command, model, job.rows))
     return {
-        name: {"seconds": round(statistics.median(own[1:]), 2), "megabytes": grown[name]}
-        for name, own in times.items()
+        name: {key: round(statistics.median(x[key] for x in own[1:]), 2) for key in own[0]}
+        for name, own in found.items()
     }
 
 
@@ -91,11 +100,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
-    checkouts = {"this": Path(__file__).resolve().parents[2], "other": arguments.against.resolve()}
+    this, other = Path(__file__).resolve().parents[2], arguments.against.resolve()
     figures: dict[str, Any] = {"rounds": arguments.rounds}
-    for name, job in jobs(arguments.data, arguments.rounds + 1).items():
+    for name, job in jobs(arguments.data).items():
         with tempfile.TemporaryDirectory() as scratch:
-            figures[name] = timed(job, checkouts, Path(scratch))
+            figures[name] = timed(job, this, other, arguments.rounds, Path(scratch))
         print(name, figures[name], flush=True)
     provenance.publish(figures, arguments.output)
 

@@ -124,6 +124,24 @@ def test_forgotten_sentences_leave_no_text(copy):
     assert on_disk() == [False, False]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("lacking", ["relations", "types"])
+def test_it_trains_on_entities_alone_and_on_untyped_pairs(new, lacking):
+    taught = documents(50)
+    for document in taught:
+        if lacking == "relations":
+            del document["relations"]
+        else:
+            document["entities"] = [
+                {"start": e["start"], "end": e["end"]} for e in document["entities"]
+            ]
+    model = new("model")
+    model.learn(taught, method="agckd_plus", settings=SETTINGS, format="documents")
+    state = opened(model)[0].state
+    assert state and all(np.isfinite(array).all() for array in state.values())
+    assert bool(model.info()["classes"]) != bool(model.info()["entity_types"])
+
+
 def test_a_setting_that_documents_do_not_use_is_refused(new):
     with pytest.raises(UserError, match=r"no setting boost .* It has learning_rate"):
         new("model").learn(documents(4), method="agckd_plus", settings={"boost": 2})
