@@ -18,6 +18,7 @@ def of(settings: Settings) -> Kind:
 
 def new_settings(choices: Choices, lesson: Lesson, encoder: str | None) -> Settings:
     settings = next(filter(None, (kind.settings(choices, lesson, encoder) for kind in KINDS)))
-    settings = dataclasses.replace(settings, keeps_rows=choices.keep_rows, email=choices.email)
+    keeps_rows = choices.keep_rows or settings.keeps_rows
+    settings = dataclasses.replace(settings, keeps_rows=keeps_rows, email=choices.email)
     of(settings).require(choices, settings)
     return settings

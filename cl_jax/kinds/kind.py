@@ -74,12 +74,14 @@ class Edit(NamedTuple):
       after: its state is still `before`'s, and its new rows have no arrays yet.
       at_hand: by digest, the rows whose texts the command was given.
       merged: from the id of each class that was merged into another, to that one's.
+      dry_run: whether the result is only counted, and then dropped.
     """
 
     before: Version
     after: Version
     at_hand: Mapping[bytes, Record]
     merged: Mapping[int, int]
+    dry_run: bool = False
 
     def lacking(self, name: str) -> dict[bytes, Record]:
         """Picks the rows at hand that have no array of this name yet, in order of digest."""
@@ -169,7 +171,7 @@ class Kind(abc.ABC):
         """Fits the rule. It draws any sample from the table, so a cap never loses a row."""
 
     def advice(self, before: Version, after: Version) -> str | None:
-        """Says what a user could do better, once a change has made it worth saying."""
+        """Gives any last line of a change, such as what a user could now do better."""
         return None
 
     def pipeline(self, version: Version, encoder: LoadedEncoder) -> ModelPipeline:

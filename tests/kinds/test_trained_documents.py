@@ -9,7 +9,8 @@ import pytest
 from cl_jax import Learner, UserError
 from cl_jax.kinds.documents import examples, kind, objective
 from cl_jax.kinds.documents.quadratic import TRAINED
-from cl_jax.kinds.documents.schedule import taught_records
+from cl_jax.kinds.documents.schedule import taught_records, waiting_sentences
+from cl_jax.kinds.documents.training import Training
 from cl_jax.runtime import export as runtime
 from tests.helpers import assert_close, documents
 
@@ -29,7 +30,7 @@ def of_another_relation(count):
 @pytest.fixture(scope="module")
 def trained(encoder, tmp_path_factory):
     learner = Learner(tmp_path_factory.mktemp("trained") / "model", encoder=encoder)
-    learner.learn(documents(60), method="agckd_plus", settings=SETTINGS)
+    learner.learn(documents(120), method="agckd_plus", settings=SETTINGS)
     return learner
 
 
@@ -85,7 +86,7 @@ def test_training_scores_the_features_that_the_rule_reads(trained):
 
 def test_a_few_sentences_count_at_once_and_wait_to_train(copy):
     before, _ = opened(copy)
-    copy.learn(of_another_relation(6))
+    assert "trains once 32 sentences are waiting" in copy.learn(of_another_relation(6))["advice"]
     after, _ = opened(copy)
     assert all(np.array_equal(after.state[key], x) for key, x in before.state.items())
     assert copy.evaluate(of_another_relation(20)[6:])["recall"] == 100
@@ -110,6 +111,22 @@ def test_a_later_relation_trains_away_from_what_earlier_entities_need(copy):
     assert update.any() and np.linalg.norm(rows @ update) < 0.1 * like_any
 
 
+def test_a_dry_run_trains_nothing(copy, monkeypatch):
+    monkeypatch.delattr(Training, "run")
+    assert copy.learn(of_another_relation(50), dry_run=True)["classes"] == 3
+
+
+def test_a_corrected_sentence_waits_again_but_never_counts_as_unseen(copy):
+    corrected = documents(10)
+    for document in corrected:
+        document["relations"][0]["type"] = "likes"
+    before, _ = opened(copy)
+    copy.learn(corrected, replace=True)
+    after, _ = opened(copy)
+    assert not waiting_sentences(before.table) and waiting_sentences(after.table)
+    assert after.table.having(TRAINED, after.table) == before.table.having(TRAINED, before.table)
+
+
 def test_forgotten_sentences_leave_no_text(copy):
     gone = documents(60)[:2]
     texts = [" ".join(document["tokens"]).encode() for document in gone]
@@ -119,7 +136,7 @@ def test_forgotten_sentences_leave_no_text(copy):
         stored = b"".join(array.tobytes() for array in store.read(store.find()).values())
         return [text in stored for text in texts]
 
-    assert on_disk() == [True, True]
+    assert on_disk() == [True, True] and copy.info()["keeps_rows"]
     copy.forget(rows=gone)
     assert on_disk() == [False, False]
 

@@ -11,7 +11,7 @@ import numpy as np
 from cl_jax.fitting import curve
 from cl_jax.fitting.threshold import Tried
 from cl_jax.kinds.documents import quadratic
-from cl_jax.kinds.documents.quadratic import TRAINED, Problem
+from cl_jax.kinds.documents.quadratic import FEWEST_UNSEEN, TRAINED, Problem
 from cl_jax.runtime.documents import recognizer
 from cl_jax.runtime.documents.passes import Part
 from cl_jax.runtime.documents.recognizer import FIRST, INSIDE, LAST, Recognizer
@@ -121,7 +121,9 @@ def _first_stage(
     by_sentence = np.split(held_out, np.cumsum([len(s.states) for s in sentences])[:-1])
     named = _types_of_names(sentences, types, width)
     # Those that the encoder has not trained on come first.
-    unseen = sentences[: sum(not sentence.is_trained for sentence in sentences) or None]
+    unseen = sentences[: sum(not sentence.is_trained for sentence in sentences)]
+    if sum(len(sentence.entities) for sentence in unseen) < FEWEST_UNSEEN:
+        unseen = sentences
     tried = [
         recognizer.candidates(scores, sentence.states[:, width:], types, longest, named)
         for sentence, scores in zip(unseen, by_sentence, strict=False)

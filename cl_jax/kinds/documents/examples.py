@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from cl_jax.core.arrays import Array
 from cl_jax.core.rows import Batch, Rows
 from cl_jax.data import packing
 from cl_jax.kinds.documents import entities, relations
@@ -38,7 +39,7 @@ class Example(NamedTuple):
 
     def entity_tokens(self) -> np.ndarray:
         """Says for each token whether it is part of an entity."""
-        found = self.shares[self.words.holds.any(axis=1)].any(axis=0)
+        found = np.array(self.shares[self.words.holds.any(axis=1)].any(axis=0))
         for start, end in self.entities.reshape(-1, 2):
             found[start:end] = True
         return found
@@ -106,7 +107,7 @@ def annotated(batch: Batch, examples: Sequence[Example], rng: np.random.Generato
     """A pack with too many pairs keeps its related ones, and a random choice of the others."""
     length = batch.tokens.shape[1]
 
-    def padded(values: Sequence[np.ndarray], size: int, order: np.ndarray | slice) -> np.ndarray:
+    def padded(values: Sequence[Array], size: int, order: np.ndarray | slice) -> np.ndarray:
         kept = np.concatenate(values)[order][:size]
         return np.pad(kept, [(0, size - len(kept))] + [(0, 0)] * (kept.ndim - 1))
 

@@ -59,7 +59,9 @@ class Documents(Kind):
         own: dict[str, Any] = {"reading": PRESENT_READING}
         if verifier := choices.verify and presets.verifier_beside(record):
             own["verifier"] = {k: getattr(verifier, k) for k in ("name", "revision", "sha256")}
-        return Settings(self.name, True, record, method, own=own)
+        return Settings(
+            self.name, True, record, method, keeps_rows=name == _TRAINING_METHOD, own=own
+        )
 
     def require(self, choices: Choices, settings: Settings) -> None:
         used = _TRAINING_SETTINGS if settings.method["name"] == _TRAINING_METHOD else ()
@@ -115,9 +117,18 @@ class Documents(Kind):
         return functools.partial(encoder.engine.features, params)
 
     def advice(self, before: Version, after: Version) -> str | None:
+        if after.settings.method["name"] == _TRAINING_METHOD:
+            waiting = len(schedule.waiting_sentences(after.table))
+            if not 0 < waiting < schedule.FEWEST_SENTENCES:
+                return (
+                    None if before.table else "The model keeps its sentences, to read them again."
+                )
+            return (
+                f"The encoder trains once {schedule.FEWEST_SENTENCES} sentences are waiting. "
+                f"So far it has {waiting}, which the model keeps and already counts."
+            )
         had, has = (len({row.context for row in v.table.values()}) for v in (before, after))
-        is_frozen = after.settings.method["name"] != _TRAINING_METHOD
-        if not (is_frozen and had < _SENTENCES_THAT_REPAY_TRAINING <= has):
+        if not had < _SENTENCES_THAT_REPAY_TRAINING <= has:
             return None
         return (
             f"With {has:,} sentences, training the encoder is likely to pay. To try it, teach the "

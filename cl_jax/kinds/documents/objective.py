@@ -59,7 +59,7 @@ def loss(
 ) -> jax.Array:
     """Takes `[P, T, D]` states and `[P, H, T, T]` attention. `parts` describes a pair's feature."""
     pairs = jax.vmap(pair_features)(states, attention, known.batch.slots, known.entities)
-    words, whole = known.shares @ states, [Part(states.shape[-1], 1.0)]
+    words, whole = jnp.matmul(known.shares, states), [Part(states.shape[-1], 1.0)]
     of_words = _head_loss(heads["words"], words, known.words, whole)
     return of_words + _head_loss(heads["pairs"], pairs, known.pairs, parts)
 
@@ -72,7 +72,7 @@ def pair_features(
     starts, ends = entities[..., :1], entities[..., 1:]  # [R, 2, 1]
 
     def within(start: Array, end: Array) -> jax.Array:
-        return ((start <= places) & (places < end)).astype(states.dtype)  # [R, T]
+        return jnp.asarray((start <= places) & (places < end), states.dtype)  # [R, T]
 
     head, tail = within(starts[:, 0], ends[:, 0]), within(starts[:, 1], ends[:, 1])
     between = within(ends.min(axis=1), starts.max(axis=1))

@@ -16,8 +16,10 @@ from cl_jax.fitting import ridge
 from cl_jax.runtime.documents.passes import Part
 from cl_jax.runtime.documents.quadratic import LINEAR_PART, Quadratic
 
-# The array that marks a row which the encoder has trained on. Its scores are too good to go by.
+# The array that marks a row which the encoder has trained on. Its scores are too good to go by,
+# so they calibrate nothing if the other rows have at least so many entities or relations.
 TRAINED = "trained"
+FEWEST_UNSEEN = 10
 # These were chosen on training sentences of CoNLL04 and SciERC.
 _DIRECTIONS_A_TARGET = 64
 _SPARE_DIRECTIONS = 16

@@ -13,7 +13,7 @@ from cl_jax.fitting import curve
 from cl_jax.fitting.threshold import Tried
 from cl_jax.kinds import labelled
 from cl_jax.kinds.documents import quadratic
-from cl_jax.kinds.documents.quadratic import TRAINED, Problem
+from cl_jax.kinds.documents.quadratic import FEWEST_UNSEEN, TRAINED, Problem
 from cl_jax.runtime.documents.passes import Part
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.rules import DocumentsRule
@@ -115,7 +115,7 @@ def first_stage(
 
     # Each pair is tried on its best relation, as when it is answered.
     is_unseen = np.array([TRAINED not in version.table[digest].arrays for digest in pairs.digests])
-    tells = is_unseen if pairs.holds[is_unseen].any() else True
+    tells = is_unseen if pairs.holds[is_unseen].sum() >= FEWEST_UNSEEN else True
     tried = np.flatnonzero(possible.any(axis=1) & tells)
     best = np.where(possible, held_out, -np.inf)[tried].argmax(axis=1)
     scores, is_right = held_out[tried, best].astype(np.float64), pairs.holds[tried, best]

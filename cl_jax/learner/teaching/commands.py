@@ -48,7 +48,7 @@ def editing(folder: ModelFolder, version: Version, encoder: str | None = None) -
 def end(folder: ModelFolder, draft: Draft, change: Change, *, dry_run: bool = False) -> Outcome:
     result: Outcome
     if dry_run:
-        version = draft.updated()
+        version = draft.updated(dry_run=True)
         result = {
             "version": folder.store.index().current or 0,
             "changed": False,
@@ -63,7 +63,7 @@ def end(folder: ModelFolder, draft: Draft, change: Change, *, dry_run: bool = Fa
         prediction.warn_of_scores(version)
         if held_out := _held_out(version):
             result["held_out"] = held_out
-        if advice := draft.kind.advice(draft.before, version):
+        if change.kind == "learn" and (advice := draft.kind.advice(draft.before, version)):
             result["advice"] = advice
     else:
         result = outcome(folder.store.find(), changed=False)

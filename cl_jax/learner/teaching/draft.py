@@ -46,7 +46,7 @@ class Draft:
         edited = {"settings": self.settings, "classes": self.classes, "table": self.table}
         return self.before.replace(**edited, type_rules=self.table.type_rules)
 
-    def updated(self) -> Version:
+    def updated(self, *, dry_run: bool = False) -> Version:
         """Has the new rows read."""
         if not (self.classes or self.table.entity_counts):
             raise UserError(
@@ -54,7 +54,7 @@ class Draft:
                 if self.before.classes or self.before.table
                 else "A model needs at least one class, but these rows are all of none."
             )
-        edit = Edit(self.before, self.version(), self.at_hand, self._merged)
+        edit = Edit(self.before, self.version(), self.at_hand, self._merged, dry_run)
         version = self.kind.update(edit, self._encoder)
         return version.replace(settings=dataclasses.replace(version.settings, revision=REVISION))
 
