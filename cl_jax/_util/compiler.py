@@ -7,7 +7,7 @@ import re
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal
@@ -107,12 +107,6 @@ class Program:
         """Starts to compile in the background. An argument may be a `jax.ShapeDtypeStruct`."""
         if (signature := _signature(args)) not in self._compiled:
             self._compiled[signature] = _background.submit(self._compile, args)
-
-    def prepare_all(self, calls: Iterable[tuple[Any, ...]]) -> None:
-        """Compiles for these arguments side by side, and returns when that is done."""
-        for args in calls:
-            self.prepare(*args)
-        self.wait()
 
     def wait(self) -> None:
         """Until all that is being prepared has compiled."""

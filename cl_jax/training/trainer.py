@@ -1,7 +1,6 @@
 """Trains a method's phases on the devices, an epoch at a time."""
 
 import dataclasses
-import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -23,8 +22,6 @@ from cl_jax.training.feature_cache import CachedEncoder
 
 # A CPU's default order of operations holds the updates of all kernels at once, and is no faster.
 _CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-# On a CPU, batches have several shapes. Those of the next so many steps compile side by side.
-_STEPS_AHEAD = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -174,19 +171,11 @@ class Trainer:
 
         def calls() -> Iterator[PyTree]:
             nonlocal own
-            stacks = epoch.stacks(self.model, self.devices.count, rng)
-            count = 1 if self.model.plan.accelerated or jax.process_count() > 1 else _STEPS_AHEAD
-            while coming := list(itertools.islice(stacks, count)):
-                arguments = [
-                    ((fixed, self.devices.replicate(stack)), self.devices.split(batches))
-                    for stack, batches in coming
-                ]
-                if count > 1:
-                    program.prepare_all((own, *others) for others in arguments)
-                for (stack, _), others in zip(coming, arguments, strict=True):
-                    own, losses, finite = program(own, *others)
-                    heap.trim_if_grown()
-                    yield int(stack.taken), losses, finite
+            for stack, batches in epoch.stacks(self.model, self.devices.count, rng):
+                shared = fixed, self.devices.replicate(stack)
+                own, losses, finite = program(own, shared, self.devices.split(batches))
+                heap.trim_if_grown()
+                yield int(stack.taken), losses, finite
 
         for some in (
             [list(calls())] if self.model.plan.accelerated else ([c] for c in ahead(calls()))
