@@ -160,6 +160,10 @@ class Table(Mapping[bytes, Row]):
             elif row.text:
                 yield row, Record(*row.text, "", None, "a taught row")
 
+    def by_digest(self, texts: Mapping[bytes, Record] | None = None) -> dict[bytes, Record]:
+        """Gives the same records under their digests."""
+        return {record.digest(): record for _, record in self.records(texts)}
+
     @functools.cached_property
     def type_rules(self) -> TypeRules:
         """A relation joins the types of its rows, or any where most of its rows have none."""

@@ -9,7 +9,7 @@ import pytest
 from cl_jax import Learner, UserError
 from cl_jax.kinds.documents import examples, kind, objective
 from cl_jax.kinds.documents.quadratic import TRAINED
-from cl_jax.kinds.documents.schedule import taught_records, waiting_sentences
+from cl_jax.kinds.documents.schedule import waiting_sentences
 from cl_jax.kinds.documents.training import Training
 from cl_jax.runtime import export as runtime
 from tests.helpers import assert_close, documents
@@ -69,7 +69,7 @@ def test_scores_are_fitted_on_sentences_that_it_did_not_train_on(trained):
 
 def test_training_scores_the_features_that_the_rule_reads(trained):
     version, encoder = opened(trained)
-    some = examples.of(version, taught_records(version.table), encoder)[:9]
+    some = examples.of(version, version.table.by_digest(), encoder)[:9]
     params = encoder.weights_of(version).params
     batch = next(examples.batches(some, encoder.model.window, np.arange(len(some))))
     states, attention, _ = jax.jit(encoder.model.insides)(params, batch)
@@ -98,7 +98,7 @@ def test_a_later_relation_trains_away_from_what_earlier_entities_need(copy):
     after, _ = opened(copy)
     assert copy.evaluate(TEST, raw=True)["recall"] == 100
 
-    earlier = examples.of(before, taught_records(before.table), encoder)[:9]
+    earlier = examples.of(before, before.table.by_digest(), encoder)[:9]
     batch = next(examples.batches(earlier, encoder.model.window, np.arange(len(earlier))))
     at_people = batch._replace(readout=batch.readout + 1)
     inputs = jax.jit(encoder.model.kernel_inputs, static_argnums=2)(

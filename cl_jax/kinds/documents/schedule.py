@@ -16,7 +16,6 @@ from cl_jax.kinds.documents.quadratic import TRAINED
 from cl_jax.kinds.documents.training import Training
 from cl_jax.kinds.kind import Edit
 from cl_jax.methods.agckd_plus import AgckdPlus
-from cl_jax.runtime.records.record import Record
 from cl_jax.storage.table import FEATURE, Row, Table
 from cl_jax.training import stored
 
@@ -37,7 +36,7 @@ def with_training(edit: Edit, encoder: DocumentsEncoder) -> Edit:
     if len(contexts) < FEWEST_SENTENCES or not epochs or edit.dry_run:
         return edit._replace(after=version)
 
-    records = taught_records(table)
+    records = table.by_digest()
     others = {table[digest].context for digest in table.having(TRAINED, table)} - contexts
     new, earlier = (
         examples.of(version, {d: r for d, r in records.items() if table[d].context in own}, encoder)
@@ -58,10 +57,6 @@ def with_training(edit: Edit, encoder: DocumentsEncoder) -> Edit:
 def waiting_sentences(table: Table) -> set[int]:
     """Gives their contexts."""
     return {table[digest].context for digest in table.having(_WAITING, table)}
-
-
-def taught_records(table: Table) -> dict[bytes, Record]:
-    return {record.digest(): record for _, record in table.records()}
 
 
 def _with_news(edit: Edit) -> list[bytes]:

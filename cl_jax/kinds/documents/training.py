@@ -58,7 +58,8 @@ class Training:
         }
         parts = jax.tree.map(jnp.array, {"encoder": self._trained, "heads": heads})
         states = {name: tx.init(parts[name]) for name, tx in self._optimizers.items()}
-        states["encoder"] = self._protected(states["encoder"])
+        if self._earlier:
+            states["encoder"] = self._protected(states["encoder"])
         lower = self._lower_states(new)
         orders = [rng.permutation(len(new)) for _ in range(epochs)]
         batches = [batch for x in orders for batch in examples.batches(new, model.window, x)]

@@ -59,7 +59,7 @@ def with_answers(
                 asked += [(digest, wording) for wording in wordings]
     if not (asked and (reader := encoder.second_reader)):
         return table
-    records = {record.digest(): record for _, record in table.records(at_hand)}
+    records = table.by_digest(at_hand)
     answers: dict[bytes, dict[str, float]] = collections.defaultdict(dict)
     said = reader.verifier.entailment([(records[digest], wording) for digest, wording in asked])
     for (digest, wording), odds in zip(asked, said.round(2).tolist(), strict=True):

@@ -300,7 +300,7 @@ def migrate(
         old = folder.version()
         sources = (source for item in data for source in inputs.each_source(item))
         given = {r.digest(): r for item in sources for r in inputs.taught_texts(item, options, old)}
-        records = {record.digest(): record for _, record in old.table.records(given)}
+        records = old.table.by_digest(given)
         _require_all_rows(folder, old, records.keys())
 
         pairs = old.settings.pairs
