@@ -45,16 +45,18 @@ COURTESIES = {
 
 
 class Suite:
-    def __init__(self, folder: Path, scratch: Path, tuning: bool, baselines: bool) -> None:
-        self._data = text_data.load(folder, tuning)
+    def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
+        self._data = text_data.load(arguments.data, arguments.tuning)
         self._scratch = scratch
-        self._wording = mail_wrappers.TUNING if tuning else mail_wrappers.TEST
-        self._baselines = baselines
+        self._wording = mail_wrappers.TUNING if arguments.tuning else mail_wrappers.TEST
+        self._baselines, self._method = arguments.baselines, arguments.method
+        self._sets = arguments.sets
         self._encoders: list[Any] = []
 
     def accuracy(self) -> dict[str, Any]:
         found = {}
-        for name, (train, test) in self._data.items():
+        for name in self._sets:
+            train, test = self._data[name]
             for size in SIZES[name]:
                 rows = train[:size] if name == "nlupp" else shots(train, 0, size)
                 score = self._several_labels if name == "nlupp" else self._one_label
@@ -149,7 +151,7 @@ class Suite:
     def _taught(self, rows: Rows, **options: Any) -> Learner:
         model = Learner(tempfile.mkdtemp(dir=self._scratch))
         model._folder.encoders = self._encoders  # So the encoder loads once.
-        model.learn(rows, **options)
+        model.learn(rows, method=self._method, **options)
         return model
 
 
@@ -184,13 +186,16 @@ def main() -> None:
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--no-baselines", dest="baselines", action="store_false")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--sets", nargs="+", choices=SIZES, default=SIZES, help="for accuracy")
+    parser.add_argument("--method", help="in place of the default")
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
     process.configure()
     warnings.simplefilter("ignore")
-    encode_each_text_once()
+    if not arguments.method:
+        encode_each_text_once()
     with tempfile.TemporaryDirectory() as scratch:
-        suite = Suite(arguments.data, Path(scratch), arguments.tuning, arguments.baselines)
+        suite = Suite(arguments, Path(scratch))
         figures = {part: getattr(suite, part)() for part in arguments.parts}
     provenance.publish(figures, arguments.output)
 
