@@ -6,9 +6,8 @@ The constants were chosen on Banking77's training rows.
 from typing import Any
 
 import numpy as np
-from scipy import special
 
-from cl_jax.runtime.vectors import unit
+from cl_jax.runtime.vectors import softmax, unit
 
 _ROUNDS = 6
 _SHARPNESS = 25.0
@@ -32,7 +31,7 @@ def class_centres(
     anchors: Any = np.where(is_rowless[:, None], unit(names - name_style), unit(means - centre))
     directions = anchors
     for _ in range(_ROUNDS):
-        shares = special.softmax(_SHARPNESS * points @ directions.T, axis=1)  # [texts, classes]
+        shares = softmax(_SHARPNESS * points @ directions.T)  # [texts, classes]
         moved = unit(unit(shares.T @ points) + _PULL_OF_NAME * anchors)
         directions = np.where(is_rowless[:, None], moved, anchors)
     usual_distance = ((texts - centre) @ directions.T).max(axis=1).mean()

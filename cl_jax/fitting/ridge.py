@@ -50,8 +50,9 @@ def fit(
     fitted = _blank(rows.shape[1], targets, rows.dtype)
     for places, columns, shares, wanted in _problems(targets, weights, rows.dtype):
         roots = np.sqrt(shares)[:, None]
-        x_mean, y_mean = (shares @ values / shares.sum() for values in (rows[places], wanted))
-        x = rows[places] - x_mean
+        x = rows[places]
+        x_mean, y_mean = (shares @ values / shares.sum() for values in (x, wanted))
+        x -= x_mean
         x *= roots
         factor = linalg.lu_factor(_penalized(x.T @ x, penalty).T, overwrite_a=True)
         solved = linalg.lu_solve(factor, x.T @ (roots * (wanted - y_mean)))

@@ -1,7 +1,7 @@
 """Running an encoder over any number of rows, from one upward, without training it."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
 import jax
@@ -58,10 +58,11 @@ class Engine:
         # Eigen matches or beats YNNPACK in a wide float32 forward pass, and loses elsewhere.
         eigen = compiler.platform() == "cpu" and model.width >= 768 and model.dtype == jnp.float32
         self.options = {"xla_cpu_experimental_ynn_fusion_type": ""} if eigen else {}
-        self._features = devices.batch_program("features", self._batch_features, self.options)
+        features = self._kept(self._batch_features)
+        self._features = devices.batch_program("features", features, self.options)
         self._inputs = devices.batch_program("kernel inputs", self._added_inputs, self.options)
         self._rows = devices.program("keeping features", _added)
-        self._few_tokens = compiler.Program("a few answers", self._unrolled_features)
+        self._few_tokens = compiler.Program("a few answers", self._kept(self._unrolled_features))
         self._input_shapes: Params | None = None
 
     def reuse_lower_layers(self) -> None:
@@ -132,6 +133,11 @@ class Engine:
         totals = self.devices.replicate(self._no_inputs(params, rows, classes))
         self._inputs.prepare(totals, (shared, shares), self.devices.split(batch))
         return totals
+
+    def _kept(self, function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+        if isinstance(self.model, Pretrained) and self.devices.count == 1:
+            return function if self.devices.axis_name else self.model.kept(function)
+        return function
 
     @functools.cached_property
     def _shapes(self) -> Shapes:

@@ -26,7 +26,8 @@ class Prober:
         self._model = model
         self._params = params
         self._devices = devices
-        self._states = compiler.Program("token states", Probed.of(model, 0).token_states)
+        unprobed = Probed.of(model, 0)
+        self._states = compiler.Program("token states", unprobed.kept(unprobed.token_states))
         self._engine = functools.cache(lambda count: Engine(Probed.of(model, count), devices))
 
     def token_states(self, rows: Rows) -> list[np.ndarray]:

@@ -27,7 +27,9 @@ class SentenceEngine(Engine):
     def __init__(self, model: SentenceModel, devices: Devices, reading: Reading) -> None:
         super().__init__(model, devices)
         self._negation = reading.negation
-        self._insides = compiler.Program("sentences", model.insides, options=self.options)
+        self._insides = compiler.Program(
+            "sentences", model.kept(model.insides), options=self.options
+        )
         self._lengths = sorted({min(length, model.window) for length in _LENGTHS})
         self._packed_length = min(_PACKED_LENGTH, model.window)
 

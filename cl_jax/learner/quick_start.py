@@ -6,7 +6,6 @@ they are stale or damaged, and every change of the model deletes the second.
 """
 
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -17,8 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import cl_jax
-from cl_jax._util import atomic, process
+from cl_jax._util import atomic, cache, process
 from cl_jax.data.readers import Source
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.export import Export, import_onnxruntime
@@ -56,7 +54,11 @@ def load(store: Store, entry: Entry) -> Export | None:
         with np.load(store.folder / DERIVED) as stored:
             rule = dict(stored)
         settings = json.loads(rule.pop("settings").tobytes())
-        found = [entry.sha256, _code(), _checksum(_programs() / settings["program"])]
+        found = [
+            entry.sha256,
+            cache.code_checksum(),
+            _checksum(_programs() / settings["program"]),
+        ]
         return _Saved(settings, rule) if settings["made_from"] == found else None
     except Exception:  # Damage can raise anything, and nothing here is needed.
         return None
@@ -71,12 +73,12 @@ def save(store: Store, entry: Entry, pipeline: "ModelPipeline") -> None:
     from cl_jax.export import files
 
     settings, rule = files.contents(pipeline, entry.number, int8=False)
-    described = _code(), encoder.settings.encoder, encoder.model.blueprint
+    described = cache.code_checksum(), encoder.settings.encoder, encoder.model.blueprint
     program = _programs() / hashlib.sha256(repr(described).encode()).hexdigest()
     with contextlib.suppress(OSError, UserError, NotImplementedError):
         if not _is_whole(program):
             _write_program(pipeline, program)
-        made_from = [entry.sha256, _code(), (program / "checksum").read_text()]
+        made_from = [entry.sha256, cache.code_checksum(), (program / "checksum").read_text()]
         settings |= {"program": program.name, "made_from": made_from}
         rule["settings"] = np.frombuffer(json.dumps(settings).encode(), np.uint8)
         # It takes no lock, lest a reader make a writer fail.
@@ -116,9 +118,3 @@ def _checksum(program: Path) -> str:
 
 def _programs() -> Path:
     return process.cache_dir() / "answering"
-
-
-@functools.cache
-def _code() -> str:
-    sources = sorted(Path(cl_jax.__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import scipy.special
+import scipy  # It loads `special` only when that is used.
 
 from cl_jax.core.arrays import Array, Params
 from cl_jax.method import Encoder, Features, Method, Model, Prompt, Rows, State, Tap

@@ -1,9 +1,9 @@
 """A pretrained encoder's files, from the Hugging Face hub or a folder."""
 
 import contextlib
-import hashlib
 import json
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -15,7 +15,7 @@ import safetensors
 import tokenizers
 
 import cl_jax
-from cl_jax._util import atomic, process, progress, provenance
+from cl_jax._util import cache, progress, provenance
 from cl_jax.models import architectures
 from cl_jax.models.architectures.base import Architecture, Read
 from cl_jax.runtime.errors import UserError
@@ -32,6 +32,8 @@ _TOKENIZER_FILES = (
 )
 _MODULE_FILES = "modules.json", "*sentence*.json", "[0-9]*/config.json"
 _WEIGHTS, _SHARDS = "model.safetensors", "model-[0-9]*-of-[0-9]*.safetensors"
+_LARGE_FILE = 2**24
+_SETTLED_SECONDS = 5  # A file's times are coarse, so they may not show a second write soon after.
 _Json = TypeVar("_Json", list[Any], dict[str, Any])
 
 
@@ -103,7 +105,16 @@ def files(folder: Path, weights: bool = True) -> list[str]:
 
 def hashes(folder: Path, names: Iterable[str]) -> dict[str, str]:
     """The SHA-256 of each of these files that the folder has."""
-    return {name: provenance.sha256(folder / name) for name in names if (folder / name).exists()}
+    return {name: _sha256(folder / name) for name in names if (folder / name).exists()}
+
+
+def _sha256(path: Path) -> str:
+    """The cache remembers a large file's until that is written to or replaced, as Git does."""
+    file = path.stat()
+    if file.st_size < _LARGE_FILE or time.time() - file.st_ctime < _SETTLED_SECONDS:
+        return provenance.sha256(path)
+    seen = path.resolve(), file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns
+    return cache.kept("hashes", seen, lambda: provenance.sha256(path).encode()).decode()
 
 
 def _matching(folder: Path, *patterns: str) -> list[str]:
@@ -112,18 +123,17 @@ def _matching(folder: Path, *patterns: str) -> list[str]:
 
 def load_tokenizer(folder: Path, lower_case: bool = False) -> Tokenizer:
     """Keeps a copy in the cache, since importing transformers takes over a second."""
-    sources = hashes(folder, files(folder, weights=False)), metadata.version("transformers")
-    key = hashlib.sha256(repr((sources, cl_jax.__version__)).encode()).hexdigest()
-    copy = process.cache_dir() / "tokenizers" / f"{key}.json"
-    try:
-        serialized, (*ids, markers) = json.loads(copy.read_bytes())
-        backend = tokenizers.Tokenizer.from_str(serialized)
-        special = SpecialTokens(*ids)._replace(markers=tuple(markers))
-    except Exception:  # It is missing or damaged. The library raises bare `Exception`s.
+
+    def serialized() -> bytes:
         backend, special = _from_transformers(folder)
-        with contextlib.suppress(OSError):  # The cache may be read-only.
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            atomic.write(copy, json.dumps([backend.to_str(), special]).encode())
+        return json.dumps([backend.to_str(), special]).encode()
+
+    sources = hashes(folder, files(folder, weights=False)), metadata.version("transformers")
+    text, (*ids, markers) = json.loads(
+        cache.kept("tokenizers", (sources, cl_jax.__version__), serialized)
+    )
+    backend = tokenizers.Tokenizer.from_str(text)
+    special = SpecialTokens(*ids)._replace(markers=tuple(markers))
     if lower_case:
         steps = [tokenizers.normalizers.Lowercase(), *filter(None, [backend.normalizer])]
         backend.normalizer = tokenizers.normalizers.Sequence(steps)

@@ -63,6 +63,9 @@ class SentenceModel(Pretrained):
         heads = self._attention_heads()
         return pair_parts(self.word_width, heads, self.negation)
 
+    def identity(self) -> object:
+        return super().identity(), self.tags
+
     def init(self, seed: int, rows: Rows, arithmetic: Arithmetic) -> Params:
         params = super().init(seed, rows, arithmetic)
         if not self.tags:

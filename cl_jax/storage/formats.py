@@ -10,7 +10,7 @@
     arrays.NAME.values     those arrays, end to end
     kept                   JSON lines of digest, text and entities
     rule.*                 the rule's arrays, under its own keys
-    state.*                the method's state, under the keys of `training.stored`
+    state.*                a method's state under the keys of `training.stored`, or a kind's own
 
 A key never changes its meaning. A row that is added moves no other's bytes, so versions share most
 of their blocks.

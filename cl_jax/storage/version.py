@@ -65,7 +65,7 @@ class Version:
     """One version. It can be read without its encoder or its method's code.
 
     Attributes:
-      state: any head and trained weights, as arrays under the keys of `training.stored`.
+      state: any head and trained weights under the keys of `training.stored`, or the kind's own.
       rule, type_rules: what was fitted to the rest.
     """
 

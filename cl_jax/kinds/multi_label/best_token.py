@@ -6,7 +6,6 @@ of its tokens carry it, so it lends them by their scores, and the fit is repeate
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -20,13 +19,6 @@ _WEIGHT_AGAINST = 0.1
 _TEMPERATURE = 0.1
 _ROUNDS = 3
 _FOLDS = 5
-
-
-class Names(NamedTuple):
-    """Each class's name as the encoder reads it, in order of name: its feature and its tokens."""
-
-    features: np.ndarray
-    tokens: Sequence[np.ndarray]
 
 
 class Tokens:
@@ -103,7 +95,8 @@ def _fit_label(
         shares = counts * ratios / np.add.reduceat(ratios, starts).repeat(lengths)
         gram = others_against + _gram(states, shares)
         # NumPy would solve in float64, which takes most of the time.
-        _, _, weights, _ = lapack.sgesv(gram.T, shares @ states, overwrite_a=True)
+        _, weights, failure = lapack.sposv(gram.T, shares @ states, lower=True, overwrite_a=True)
+        assert not failure, "The ridge is far larger than any rounding."
         scores = states @ weights
     return weights
 

@@ -12,8 +12,8 @@ import numpy as np
 from cl_jax.inference.probes import Prober
 from cl_jax.kinds import texts
 from cl_jax.kinds.kind import DEFAULT_METHOD, Choices, Doubt, Edit, Judged, Kind, Lesson, Statement
-from cl_jax.kinds.multi_label import regression
-from cl_jax.kinds.multi_label.best_token import Names
+from cl_jax.kinds.multi_label import names, regression
+from cl_jax.kinds.multi_label.names import Names
 from cl_jax.kinds.multi_label.regression import TOKEN_STATES
 from cl_jax.loading import new_model, presets
 from cl_jax.loading.encoder import TEXT_TOKENS, LoadedEncoder
@@ -90,7 +90,8 @@ class MultiLabel(Kind):
         version = texts.with_lengths(super().update(edit, encoder), edit, encoder)
         new, table = edit.lacking(TOKEN_STATES), version.table
         states = cast(_Encoder, encoder).prober.token_states(encoder.rows(list(new.values())))
-        return version.replace(table=table.with_arrays(TOKEN_STATES, zip(new, states, strict=True)))
+        table = table.with_arrays(TOKEN_STATES, zip(new, states, strict=True))
+        return version.replace(table=table, state=_read_names(version, encoder)._asdict())
 
     def fit(self, version: Version, encoder: LoadedEncoder) -> Rule:
         rule = regression.fit(version, _names(version, encoder)).rule
@@ -132,14 +133,20 @@ class MultiLabel(Kind):
                 yield Doubt(record, cell(taught), [cell(taught ^ disputed[row])], margins[row])
 
 
+def _read_names(version: Version, encoder: LoadedEncoder) -> Names:
+    rows = encoder.names(list(version.classes.by_name.values()))
+    prober = cast(_Encoder, encoder).prober
+    return names.read(rows, version.state, encoder.features, prober.token_states)
+
+
 def _names(version: Version, encoder: LoadedEncoder) -> Names:
-    entries = list(version.classes.by_name.values())
-    rows = encoder.names(entries)
-    features = encoder.features(rows).astype(np.float64)
-    for place, entry in enumerate(entries):
+    """A class without rows may have a centre in place of its name's feature."""
+    read = _read_names(version, encoder)
+    features = read.features.astype(np.float64)
+    for place, entry in enumerate(version.classes.by_name.values()):
         if entry.centre and entry.name not in version.table.members:
             features[place] = entry.centre
-    return Names(features, cast(_Encoder, encoder).prober.token_states(rows))
+    return read._replace(features=features)
 
 
 def _warn_if_never_absent(in_every_row: frozenset[str], version: Version) -> None:

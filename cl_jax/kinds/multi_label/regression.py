@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cl_jax._util import blas
 from cl_jax.fitting import curve, ridge
 from cl_jax.fitting.ridge import Ridge
 from cl_jax.fitting.threshold import CANDIDATES, Tried
 from cl_jax.kinds.multi_label import best_token
-from cl_jax.kinds.multi_label.best_token import Names
+from cl_jax.kinds.multi_label.names import Names
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.rules import MultiLabelRule
 from cl_jax.runtime.rules.rule import Expected
@@ -107,7 +108,8 @@ def _with_names(examples: Examples, name_weight: float) -> tuple[np.ndarray, np.
 
 def _row_ridge(examples: Examples, names: np.ndarray, name_weight: float) -> Ridge:
     rows = np.concatenate([examples.features, names])
-    fitted = ridge.fit(rows, *_with_names(examples, name_weight), _RIDGE)
+    with blas.one_thread():
+        fitted = ridge.fit(rows, *_with_names(examples, name_weight), _RIDGE)
     return fitted._replace(held_out=fitted.held_out[: len(examples.features)])
 
 
@@ -121,14 +123,14 @@ def _token_ridge(
     if 2 * len(rows) <= len(states):
         return None
     applies, counts = (
-        values[np.append(has_states, [True] * len(names.tokens))]
+        values[np.append(has_states, [True] * len(names.lengths))]
         for values in _with_names(examples, name_weight)
     )
     is_early = np.cumsum([len(row) for row in rows]) <= _MOST_TOKENS
     of_rows = applies[: len(rows)]
     is_needed = (of_rows & (of_rows.cumsum(axis=0) <= _ROWS_A_LABEL_BY_TOKEN)).any(axis=1)
     is_taught = is_early | is_needed
-    taught = np.append(is_taught, [True] * len(names.tokens))
+    taught = np.append(is_taught, [True] * len(names.lengths))
     tokens = best_token.Tokens([*itertools.compress(rows, is_taught), *names.tokens])
     weights, tested = best_token.fit(tokens, applies[taught], counts[taught], int(is_taught.sum()))
     held_out = np.full(examples.applies.shape, np.nan)

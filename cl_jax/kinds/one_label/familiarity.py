@@ -8,6 +8,7 @@ from cl_jax.runtime.rules.familiarity import RIDGE, Familiarity
 from cl_jax.runtime.vectors import Array, log_length, unit
 
 _RIVALS = 64  # The rest add nothing to a softmax.
+_LEAST_SQUARE = 1e-12  # An axis with less is rounding, and explains nothing.
 
 
 class Space(Protocol):
@@ -66,9 +67,9 @@ def of_classes(space: Space, ids: np.ndarray) -> Familiarity:
         span = axes.T
         squares = eigenvalues.clip(0)
     else:
-        axes, singular, _ = np.linalg.svd(directions.T, full_matrices=False)  # Tall is faster.
-        span = axes.T
-        squares = singular**2
+        eigenvalues, mixtures = np.linalg.eigh(directions @ directions.T)
+        squares = eigenvalues.clip(_LEAST_SQUARE)
+        span = (mixtures / np.sqrt(squares)).T @ directions
     return Familiarity(
         center=space.center,
         whitener=None if space.whitener is None else np.asarray(space.whitener, np.float64),

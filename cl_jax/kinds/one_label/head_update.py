@@ -198,7 +198,18 @@ class HeadUpdate:
         index = self._updates
         self._updates += 1
         names = self._encoder.names([self._classes.by_id[label] for label in sorted(set(labels))])
+        self._recall(names)
         return Task(index, rows, names, (0, 0, index), self._encoder.unlabelled())
+
+    def _recall(self, names: Rows) -> None:
+        """A frozen encoder need not read a name again that the head has from it."""
+        head, before = self._state.head, self._edit.before
+        if self._encoder.trains or not isinstance(head, Discriminant):
+            return
+        entries = (self._classes.by_id[label] for label in names.labels.tolist())
+        same = [e == before.classes.by_id.get(e.id) and not e.centre for e in entries]
+        known = names[head.names[names.labels].any(axis=1) & same]
+        self._encoder.trainer.encoder.remember(self._state, known, head.names[known.labels])
 
 
 def _members(version: Version) -> set[_Member]:
