@@ -7,16 +7,20 @@ import jax
 from tqdm import tqdm
 
 
+class _Bar(tqdm):
+    monitor_interval = 0  # The library's watching thread can crash while short-lived bars end.
+
+
 def bar(description: str, total: int, unit: str, initial: int = 0, quiet: int = 5) -> tqdm:
     """A bar with the time left. A log file gets few lines, and none for `quiet` seconds."""
-    return tqdm(desc=description, total=total, initial=initial, unit=unit, **_manners(quiet))
+    return _Bar(desc=description, total=total, initial=initial, unit=unit, **_manners(quiet))
 
 
 def download_bar(name: str) -> type[tqdm]:
     """For the hub's library. Of its bars only the first of bytes shows, once a download is slow."""
     unused = [{"desc": f"Downloading {name}", "position": 0, **_manners(quiet=2)}]
 
-    class Bar(tqdm):
+    class Bar(_Bar):
         def __init__(self, *items: Any, **options: Any) -> None:
             options.pop("name", None)
             own = unused.pop() if unused and options.get("unit") == "B" else {"disable": True}
@@ -33,6 +37,7 @@ def _manners(quiet: int) -> dict[str, Any]:
     interactive = sys.stderr.isatty()
     return {
         "leave": False,
+        "miniters": 1,
         "delay": 0.5 if interactive else quiet,
         "mininterval": 0.2 if interactive else 15,
         "disable": jax.process_index() > 0,

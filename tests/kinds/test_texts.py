@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from cl_jax import DataWarning
+from cl_jax.inference.engine import Engine
 from cl_jax.kinds.one_label import of_texts
 from cl_jax.kinds.one_label.sampling import Sample
 from cl_jax.runtime import export, legibility
@@ -88,3 +89,19 @@ print(Learner({str(tmp_path / "model")!r}).predict([{text!r}])[0]["label"], "jax
     (program,) = (tmp_path / "cache").rglob("encoder.onnx")
     program.write_bytes(program.read_bytes()[:-8] + b"damaged!")
     assert [answer(), answer()] == [[b"second", b"True"], [b"second", b"False"]]
+
+
+@pytest.mark.parametrize("several_labels", [False, True])
+def test_an_update_reads_only_its_new_row(new, monkeypatch, several_labels):
+    first, *others = text_rows(TOPICS[:2])
+    model, read = new(), []
+    model.learn(others, several_labels=several_labels)
+    features = Engine.features
+
+    def counted(engine, params, rows):
+        read.append(len(rows))
+        return features(engine, params, rows)
+
+    monkeypatch.setattr(Engine, "features", counted)
+    model.learn([first])
+    assert read == [1]

@@ -39,6 +39,6 @@ def test_the_gradient_has_the_same_mask():
 
 
 def test_it_keeps_the_dtype_and_needs_no_key_when_off():
-    assert dropped(0.1, x=ONES.astype(jax.numpy.bfloat16)).dtype == jax.numpy.bfloat16
+    assert dropped(0.1, x=jax.numpy.bfloat16(ONES)).dtype == jax.numpy.bfloat16
     assert Dropout(0.1, True).apply({}, ONES) is ONES
     assert Dropout(0.0, False).apply({}, ONES) is ONES
