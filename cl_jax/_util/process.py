@@ -40,7 +40,7 @@ def configure(for_learner: bool = False) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # They show for cached files too.
     heap.keep_freed_memory()
-    gc.set_threshold(200_000)  # Imports and large models make many objects, and few cycles.
+    gc.set_threshold(500_000)  # Imports and large models make many objects, and few cycles.
     if not for_learner:
         _turn_on_cache()
 
