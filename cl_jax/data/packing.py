@@ -53,6 +53,12 @@ def lay_out(rows: Rows, packs: Sequence[Sequence[int]], length: int, slots: int)
     )
 
 
+def places(batch: Batch) -> Iterator[tuple[int, int, int]]:
+    """Yields each row's number, its pack, and the token there that it is read out from."""
+    for pack, slot in zip(*np.nonzero(batch.rows >= 0), strict=True):
+        yield int(batch.rows[pack, slot]), int(pack), int(batch.readout[pack, slot])
+
+
 def one_per_pack(
     rows: Rows, members: Sequence[int], size: int, shards: int, length: int | None = None
 ) -> Batch:

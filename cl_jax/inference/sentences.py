@@ -62,9 +62,8 @@ class SentenceEngine(Engine):
         with progress.bar("encoding", len(rows), "sentence", quiet=30) as bar:
             for (members, batch), output in ahead(outputs):
                 states, attention, tags = map(np.asarray, output)
-                for pack, slot in zip(*np.nonzero(batch.rows >= 0), strict=True):
-                    tokens = sentences[members[batch.rows[pack, slot]]]
-                    start = batch.readout[pack, slot]
+                for row, pack, start in packing.places(batch):
+                    tokens = sentences[members[row]]
                     span = slice(start, start + len(tokens))
                     parts = states[pack, span], attention[pack, :, span, span], tags[pack, span]
                     yield tokens, Insides(*(part.copy() for part in parts))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from cl_jax import Learner, UserError
+from cl_jax.data import packing
 from cl_jax.kinds.documents import examples, kind, objective
 from cl_jax.kinds.documents.quadratic import TRAINED
 from cl_jax.kinds.documents.schedule import waiting_sentences
@@ -73,7 +74,7 @@ def test_training_scores_the_features_that_the_rule_reads(trained):
     params = encoder.weights_of(version).params
     batch = next(examples.batches(some, encoder.model.window, np.arange(len(some))))
     states, attention, _ = jax.jit(encoder.model.insides)(params, batch)
-    row, pack, start = list(examples.placed(batch))[1]
+    row, pack, start = list(packing.places(batch))[1]
     tokens, spans = some[row].tokens, some[row].entities
     found = jax.jit(objective.pair_features)(
         states[pack], attention[pack], batch.slots[pack], spans + start

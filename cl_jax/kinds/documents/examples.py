@@ -97,12 +97,6 @@ def batches(examples: Sequence[Example], window: int, order: np.ndarray) -> Iter
         yield packing.lay_out(rows, packs[start : start + _PACKS], length, _SENTENCE_SLOTS)
 
 
-def placed(batch: Batch) -> Iterator[tuple[int, int, int]]:
-    """Yields each example's number, its pack, and where it starts there."""
-    for pack, slot in zip(*np.nonzero(batch.rows >= 0), strict=True):
-        yield int(batch.rows[pack, slot]), int(pack), int(batch.readout[pack, slot])
-
-
 def annotated(batch: Batch, examples: Sequence[Example], rng: np.random.Generator) -> Annotated:
     """A pack with too many pairs keeps its related ones, and a random choice of the others."""
     length = batch.tokens.shape[1]
@@ -112,7 +106,9 @@ def annotated(batch: Batch, examples: Sequence[Example], rng: np.random.Generato
         return np.pad(kept, [(0, size - len(kept))] + [(0, 0)] * (kept.ndim - 1))
 
     def of_pack(number: int) -> tuple[object, ...]:
-        own = [(examples[row], start) for row, pack, start in placed(batch) if pack == number]
+        own = [
+            (examples[row], start) for row, pack, start in packing.places(batch) if pack == number
+        ]
         own = own or [(_emptied(examples[0]), 0)]
         shares = [np.pad(e.shares, ((0, 0), (at, length - at - len(e.tokens)))) for e, at in own]
         of_words, of_pairs = joined([e.words for e, _ in own]), joined([e.pairs for e, _ in own])

@@ -15,6 +15,7 @@ from cl_jax._util import progress
 from cl_jax._util.compiler import Program
 from cl_jax.core.arrays import Params, PyTree
 from cl_jax.core.rows import Batch
+from cl_jax.data import packing
 from cl_jax.kinds.documents import examples, objective
 from cl_jax.kinds.documents.encoder import DocumentsEncoder
 from cl_jax.kinds.documents.examples import Example
@@ -103,7 +104,7 @@ class Training:
         program, found = Program("lower layers", self._model.lower_states), {}
         for batch in examples.batches(some, self._model.window, np.arange(len(some))):
             states = np.asarray(program(self._frozen, batch))
-            for row, pack, start in examples.placed(batch):
+            for row, pack, start in packing.places(batch):
                 found[row] = states[pack, start : start + len(some[row].tokens)].astype(np.float16)
         return found
 
@@ -122,7 +123,7 @@ class Training:
         params, earlier = jax.device_put(weights.merge(self._trained, self._frozen)), self._earlier
         for batch in examples.batches(earlier, self._model.window, np.arange(len(earlier))):
             is_entity = np.zeros(batch.tokens.shape, bool)
-            for row, pack, start in examples.placed(batch):
+            for row, pack, start in packing.places(batch):
                 is_entity[pack, start + np.flatnonzero(earlier[row].entity_tokens())] = True
             places = np.argsort(~is_entity, kind="stable")[:, :_PROTECTED_A_PACK].astype(np.int32)
             is_real = np.take_along_axis(is_entity, places, axis=1).astype(np.float32)
@@ -132,6 +133,6 @@ class Training:
 
 def _with_states(batch: Batch, lower: dict[int, np.ndarray]) -> Batch:
     states = np.zeros((*batch.tokens.shape, lower[0].shape[1]), np.float32)
-    for row, pack, start in examples.placed(batch):
+    for row, pack, start in packing.places(batch):
         states[pack, start : start + len(lower[row])] = lower[row]
     return batch._replace(states=states)
