@@ -35,6 +35,9 @@ from cl_jax.training.trainer import Trainer
 # Stored features depend on these two, so they are part of the format.
 _USUAL_WINDOW = 128
 LONGEST_WINDOW = 512
+# A new model embeds so much of a text. On training rows, more made no data set more accurate, and
+# half as much helped on issues but cost 20 Newsgroups over half a point.
+TEXT_TOKENS = 512
 _SMALLEST = Sizes(classes=16, rows=256)
 _DECIDING = "kind", "pairs", "encoder", "method", "email", "own"
 

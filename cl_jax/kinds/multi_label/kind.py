@@ -16,7 +16,7 @@ from cl_jax.kinds.multi_label import names, regression
 from cl_jax.kinds.multi_label.names import Names
 from cl_jax.kinds.multi_label.regression import TOKEN_STATES
 from cl_jax.loading import new_model, presets
-from cl_jax.loading.encoder import LoadedEncoder
+from cl_jax.loading.encoder import TEXT_TOKENS, LoadedEncoder
 from cl_jax.loading.pipeline import ModelPipeline
 from cl_jax.models.features import Features
 from cl_jax.models.pretrained import Pretrained
@@ -27,9 +27,6 @@ from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.rules import MultiLabelRule, Rule
 from cl_jax.storage.facts import Fact
 from cl_jax.storage.version import Settings, Version
-
-# A new model reads so much of a text. It is more than for one label, since any word may add one.
-_TEXT_TOKENS = 512
 
 
 class _Encoder(LoadedEncoder):
@@ -58,7 +55,7 @@ class MultiLabel(Kind):
             )
         method = new_model.method_settings(DEFAULT_METHOD, {}, pairs=False)
         record = presets.choose(encoder, choices.prefix, lesson.records, pairs=False)
-        return Settings(self.name, False, record, method, own={"text_tokens": _TEXT_TOKENS})
+        return Settings(self.name, False, record, method, own={"text_tokens": TEXT_TOKENS})
 
     def require(self, choices: Choices, settings: Settings) -> None:
         if choices.settings:

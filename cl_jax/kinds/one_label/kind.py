@@ -18,16 +18,12 @@ from cl_jax.kinds.one_label import (
 )
 from cl_jax.kinds.one_label.head_update import HeadUpdate
 from cl_jax.loading import new_model, presets
-from cl_jax.loading.encoder import LoadedEncoder
+from cl_jax.loading.encoder import TEXT_TOKENS, LoadedEncoder
 from cl_jax.loading.pipeline import ModelPipeline
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.rules import OneLabelRule, Rule
 from cl_jax.storage.version import Settings, Version
-
-# A new model embeds so much of a text. On training rows of two projects' issues and of
-# 20 Newsgroups, twice as much was no more accurate, and half was less.
-_TEXT_TOKENS = 256
 
 
 class OneLabel(Kind):
@@ -40,7 +36,7 @@ class OneLabel(Kind):
         name = choices.method or DEFAULT_METHOD
         method = new_model.method_settings(name, choices.settings, pairs=pairs)
         record = presets.choose(encoder, choices.prefix, lesson.samples(), pairs=pairs)
-        return Settings(self.name, pairs, record, method, own={"text_tokens": _TEXT_TOKENS})
+        return Settings(self.name, pairs, record, method, own={"text_tokens": TEXT_TOKENS})
 
     def facts(self, lesson: Lesson, version: Version) -> list[Statement]:
         if lesson.documents and not any(item.lists_relations for item in lesson.documents):
