@@ -5,7 +5,7 @@ maps targets to fitted values, a group S of rows that is left out has the residu
 (I - H_SS)⁻¹ r_S, so holding rows out takes no second solve.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,9 @@ from scipy import linalg
 
 from cl_jax.core.arrays import by_class
 
-# From `[groups, size]` places of rows to each group's block of I - H, without the offset's part.
-_Unexplained = Callable[[np.ndarray], np.ndarray]
+_ROWS_AT_ONCE = 2048
+# What is held out may be all the rows that there are.
+_LEAST_UNEXPLAINED = 1e-6
 
 
 class Ridge(NamedTuple):
@@ -22,7 +23,7 @@ class Ridge(NamedTuple):
 
     Attributes:
       weights: one row for each feature; or, from `fit_dual`, for each taught row.
-      held_out: one row for each taught row. It is zero where the row has no weight or no group.
+      held_out: one row for each taught row. It is zero where the row has no weight.
     """
 
     weights: np.ndarray
@@ -35,33 +36,37 @@ def fit(
     targets: np.ndarray,
     weights: np.ndarray,
     penalty: float,
-    groups: np.ndarray | None = None,
+    *,
+    hold_out: bool = True,
 ) -> Ridge:
     """Solves in the space of the features or of the rows, whichever is smaller.
 
     Args:
-      targets, weights: `[rows, targets]`. Targets with the same weights are solved together.
-      groups: a number that rows share if they are held out together, or -1 for a row that is never
-        held out. By default each row is held out alone.
+      targets, weights: `[rows, targets]`. Targets with the same weights are solved together, and
+        all share the products of the rows that they have in common.
+      hold_out: False saves time if `held_out` will not be read.
     """
     if len(rows) <= rows.shape[1]:
-        dual = fit_dual(rows @ rows.T, targets, weights, penalty, groups)
+        dual = fit_dual(rows @ rows.T, targets, weights, penalty)
         return dual._replace(weights=rows.T @ dual.weights)
     fitted = _blank(rows.shape[1], targets, rows.dtype)
+    center, common = rows.mean(axis=0), weights.min(axis=1).astype(rows.dtype)
+    of_common = _products(rows, center, common)
     for places, columns, shares, wanted in _problems(targets, weights, rows.dtype):
-        roots = np.sqrt(shares)[:, None]
-        x = rows[places]
-        x_mean, y_mean = (shares @ values / shares.sum() for values in (x, wanted))
-        x -= x_mean
-        x *= roots
-        factor = linalg.lu_factor(_penalized(x.T @ x, penalty).T, overwrite_a=True)
-        solved = linalg.lu_solve(factor, x.T @ (roots * (wanted - y_mean)))
+        own = weights[:, columns[0]].astype(rows.dtype)
+        x_mean, y_mean = own @ rows / shares.sum(), shares @ wanted / shares.sum()
+        products = of_common + _products(rows, center, own - common)
+        products -= np.outer(x_mean - center, shares.sum() * (x_mean - center)).T
+        factor = linalg.cho_factor(_penalized(products, penalty), overwrite_a=True)
+        solved = linalg.cho_solve(factor, rows.T @ (own[:, None] * (targets[:, columns] - y_mean)))
         fitted.weights[:, columns] = solved
         fitted.offsets[columns] = y_mean - x_mean @ solved
-        residuals = roots * (wanted - y_mean) - x @ solved
-        in_groups = _groups(groups, places)
-        errors = _held_out(residuals, roots, in_groups, _primal_blocks(x, factor, in_groups), True)
-        fitted.held_out[np.ix_(places, columns)] = (wanted - errors) * (in_groups >= 0)[:, None]
+        if hold_out:
+            x = rows[places] - x_mean
+            whitened = linalg.solve_triangular(factor[0], x.T, trans="T")
+            leverages = shares * (np.square(whitened).sum(axis=0) + 1 / shares.sum())
+            errors = (wanted - y_mean - x @ solved) / (1 - leverages + _LEAST_UNEXPLAINED)[:, None]
+            fitted.held_out[np.ix_(places, columns)] = wanted - errors
     return fitted
 
 
@@ -74,7 +79,11 @@ def fit_dual(
     *,
     offset: bool = True,
 ) -> Ridge:
-    """Does the same from the rows' `[n, n]` products with each other, or from any kernel."""
+    """Does the same from the rows' `[n, n]` products with each other, or from any kernel.
+
+    Args:
+      groups: a number that rows share if they are held out together. By default each is alone.
+    """
     fitted = _blank(len(gram), targets, gram.dtype)
     for places, columns, shares, wanted in _problems(targets, weights, gram.dtype):
         roots, parts = np.sqrt(shares)[:, None], offset * shares / shares.sum()
@@ -87,10 +96,9 @@ def fit_dual(
         coefficients -= parts[:, None] * coefficients.sum(axis=0)  # This is only rounding.
         fitted.weights[np.ix_(places, columns)] = coefficients
         fitted.offsets[columns] = y_mean - to_mean @ coefficients
-        in_groups = _groups(groups, places)
-        blocks = _dual_blocks(penalty * inverse)
-        errors = _held_out(penalty * solved, roots, in_groups, blocks, offset)
-        fitted.held_out[np.ix_(places, columns)] = (wanted - errors) * (in_groups >= 0)[:, None]
+        in_groups = places if groups is None else groups[places]
+        errors = _held_out(penalty * solved, roots, in_groups, penalty * inverse, offset)
+        fitted.held_out[np.ix_(places, columns)] = wanted - errors
     return fitted
 
 
@@ -116,8 +124,16 @@ def _problems(
         yield places, columns, shares, targets[np.ix_(places, columns)].astype(dtype)
 
 
-def _groups(groups: np.ndarray | None, places: np.ndarray) -> np.ndarray:
-    return places if groups is None else groups[places]
+def _products(rows: np.ndarray, center: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Gives the upper triangle of Σ weight (x - center)(x - center)ᵀ, with no copy of all rows."""
+    add_products = linalg.get_blas_funcs("syrk", [rows])
+    total = np.zeros((len(center), len(center)), rows.dtype, order="F")
+    places = np.flatnonzero(weights)
+    for start in range(0, len(places), _ROWS_AT_ONCE):
+        some = places[start : start + _ROWS_AT_ONCE]
+        scaled = (rows[some] - center) * np.sqrt(weights[some, None])
+        total = add_products(1, scaled.T, beta=1, c=total, overwrite_c=True)
+    return total
 
 
 def _penalized(products: np.ndarray, penalty: float) -> np.ndarray:
@@ -125,32 +141,23 @@ def _penalized(products: np.ndarray, penalty: float) -> np.ndarray:
     return products
 
 
-def _primal_blocks(
-    x: np.ndarray, factor: tuple[np.ndarray, np.ndarray], groups: np.ndarray
-) -> _Unexplained:
-    is_tested = groups >= 0
-    solved, among_tested = linalg.lu_solve(factor, x[is_tested].T).T, is_tested.cumsum() - 1
-    return lambda rows: np.eye(rows.shape[1]) - solved[among_tested[rows]] @ x[rows].mT
-
-
-def _dual_blocks(unexplained: np.ndarray) -> _Unexplained:
-    return lambda rows: unexplained[rows[:, :, None], rows[:, None]]
-
-
 def _held_out(
     residuals: np.ndarray,
     roots: np.ndarray,
     groups: np.ndarray,
-    unexplained: _Unexplained,
+    unexplained: np.ndarray,
     offset: bool,
 ) -> np.ndarray:
-    """Takes residuals that are scaled by the weights' roots, and gives plain held-out ones."""
+    """Takes residuals that are scaled by the weights' roots, and gives plain held-out ones.
+
+    `unexplained` is I - H, without the offset's part.
+    """
     errors = np.zeros_like(residuals)
     of_offset = offset * roots / np.linalg.norm(roots)
-    members = [rows for group, rows in by_class(groups).items() if group >= 0]
+    members = by_class(groups).values()
     for size in {len(rows) for rows in members}:
         rows = np.array([own for own in members if len(own) == size])
-        blocks = unexplained(rows) - of_offset[rows] @ of_offset[rows].mT
-        blocks += 1e-6 * np.eye(size)  # A group may be all the rows that there are.
+        blocks = unexplained[rows[:, :, None], rows[:, None]] - of_offset[rows] @ of_offset[rows].mT
+        blocks += _LEAST_UNEXPLAINED * np.eye(size)
         errors[rows] = np.linalg.solve(blocks, residuals[rows]) / roots[rows]
     return errors

@@ -75,7 +75,8 @@ def first_stage(
     rows, targets, checked, sentences = problem
     coefficients, held_out = np.zeros((2, *targets.shape), np.float32)
     for places, columns in ridge.alike(checked):
-        products = rows[places] @ rows[places].T
+        own = rows[places]
+        products = own @ own.T
         kernel = products * (products + 2 * LINEAR_PART) / (1 + 2 * LINEAR_PART)
         wanted = targets[np.ix_(places, columns)] - offsets[columns]
         fitted = ridge.fit_dual(
@@ -106,7 +107,7 @@ def with_second_stage(first: Quadratic, problem: Problem) -> Quadratic:
     errors = targets - (squares @ first.squares[0] + rows @ first.linear[0] + first.offsets[0])
     factor = _WEIGHT_OF_SQUARES / max(squares.std(axis=0).mean(), 1e-12) / squares.shape[1] ** 0.5
     squares *= factor
-    fitted = ridge.fit(inputs, errors, checked, _SECOND_PENALTY, np.full(len(rows), -1))
+    fitted = ridge.fit(inputs, errors, checked, _SECOND_PENALTY, hold_out=False)
     second = factor * fitted.weights[width:], fitted.weights[:width], fitted.offsets
     stages = (np.stack([old[0], new]) for old, new in zip(first[3:], second, strict=True))
     return Quadratic(*first[:3], *stages)
