@@ -50,7 +50,7 @@ def test_a_run_obeys_and_records_its_arithmetic(on_a_gpu, fewrel, tmp_path, prec
     assert cli.main(arguments("fewrel.py", fewrel | changes, tmp_path)) == 0
     assert all(own == MEASURED | {"xla_gpu_deterministic_ops": True} for own, _ in on_a_gpu)
     (features,) = (text for _, text in on_a_gpu if "cl_jax_features" in text)
-    assert ("precision = [DEFAULT" in features) == (precision == "default")
+    assert ("precision = [HIGHEST" in features) == (precision == "highest")
     stored = results.read(tmp_path)
     assert stored["hardware"]["precision"] == recorded and stored["config"]["deterministic"]
 
