@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import threadpoolctl  # noqa: F401 (importing it sets a variable, which a test would see)
 
 from cl_jax import Learner, cli
 from cl_jax._util import compiler
