@@ -24,7 +24,7 @@ from cl_jax.loading.presets import DEFAULT_ENCODERS
 from cl_jax.models import architectures
 from cl_jax.runs import results
 from cl_jax.runs.report import comparison
-from tests.helpers import TOPICS, arguments, text_rows, write_encoder
+from tests.helpers import TOPICS, arguments, quick_first, text_rows, write_encoder
 
 MODULES = ["cl_jax"]
 MODULES += [
@@ -62,7 +62,7 @@ def test_the_learner_example_runs_on_the_shipped_files(encoder, tmp_path, monkey
     assert names["model"].diff("examples/tickets_test.csv")["not_checked"] == []
 
 
-@pytest.mark.parametrize("method", ["analytic", "agckd"])
+@pytest.mark.parametrize("method", quick_first("analytic", "agckd"))
 def test_the_new_architecture_learns(encoder, tmp_path, monkeypatch, method):
     exec(example("architecture.md"), names := {"__name__": __name__})
     monkeypatch.setitem(architectures.PACKAGED, "tiny", names["Tiny"])

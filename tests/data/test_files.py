@@ -110,6 +110,7 @@ def test_a_class_may_span_tasks_and_have_a_description(encoder, tmp_path):
     assert records[-1]["accuracy"]["all_seen"] == 100
 
 
+@pytest.mark.slow
 def test_a_sweep_and_its_report(load, encoder, capsys):
     own = ["data.train=train.csv", "data.classes_per_task=3", f"encoder.name={encoder}"]
     words = [

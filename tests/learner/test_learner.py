@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cl_jax import DataWarning, Learner, UserError
-from tests.helpers import FILLER, TOPICS, assert_close, pair_rows, text_rows
+from tests.helpers import FILLER, TOPICS, assert_close, pair_rows, quick_first, text_rows
 
 TEST = text_rows(TOPICS[:6], 4, seed=1)
 
@@ -194,7 +194,7 @@ def test_entity_pairs(encoder, tmp_path):
         model.predict(["worda"])
 
 
-@pytest.mark.parametrize("method", ["agckd", "agckd_plus", "cumulative"])
+@pytest.mark.parametrize("method", quick_first("agckd_plus", "agckd", "cumulative"))
 def test_a_trained_method_takes_every_edit(encoder, tmp_path, method):
     model, rows = Learner(tmp_path / "m", encoder=encoder), text_rows(TOPICS[:4], 6)
     model.learn(rows[:10], method=method, settings={"learning_rate": 1e-4})

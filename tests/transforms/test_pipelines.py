@@ -12,13 +12,14 @@ import pytest
 from flax import nnx
 
 from cl_jax import steps, transforms
+from tests.helpers import quick_first
 
 PARAMS = {"query": {"kernel": jnp.ones((4, 4)), "bias": jnp.ones(4)}}
 ROWS = jnp.array([[1.0, 2.0, 3.0, 4.0]])
 INPUTS = {"query": {"kernel": ROWS}}
 
 
-@pytest.mark.parametrize("library", ["nnx", "equinox"])
+@pytest.mark.parametrize("library", quick_first("nnx", "equinox"))
 def test_the_example_keeps_the_old_task_only_by_protecting_it(library, monkeypatch):
     path = str(Path(__file__).parents[2] / f"examples/protect_{library}.py")
     runpy.run_path(path)
