@@ -29,8 +29,10 @@ def test_held_out_scores_are_those_of_a_fit_without_the_row(width, monkeypatch):
         factors, offset = direct(rows, wanted, counts, 0.3)
         np.testing.assert_allclose(fitted.weights[:, column], factors, atol=1e-8)
         assert fitted.offsets[column] == pytest.approx(offset)
-        factors, offset = direct(rows, wanted, counts * (np.arange(15) != 3), 0.3)
-        assert fitted.held_out[3, column] == pytest.approx(rows[3] @ factors + offset, abs=1e-3)
+        for row in np.flatnonzero(counts):
+            factors, offset = direct(rows, wanted, counts * (np.arange(15) != row), 0.3)
+            expected = rows[row] @ factors + offset
+            assert fitted.held_out[row, column] == pytest.approx(expected, abs=1e-3)
     assert not fitted.held_out[12:, 2].any()
 
 

@@ -1,6 +1,7 @@
 """How the package's own programs compile. A CPU accepts the GPU's options, and ignores them."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -51,7 +52,10 @@ def test_a_run_obeys_and_records_its_arithmetic(on_a_gpu, fewrel, tmp_path, prec
     assert cli.main(arguments("fewrel.py", fewrel | changes, tmp_path)) == 0
     assert all(own == MEASURED | {"xla_gpu_deterministic_ops": True} for own, _ in on_a_gpu)
     (features,) = (text for _, text in on_a_gpu if "cl_jax_features" in text)
-    assert ("precision = [HIGHEST" in features) == (precision == "highest")
+    products = re.findall(r"stablehlo\.dot_general .*", features)
+    # A trace that was kept does not spell out the default.
+    named = {(re.findall(r"precision = \[(\w+)", line) or ["DEFAULT"])[0] for line in products}
+    assert named == {precision.upper()}
     stored = results.read(tmp_path)
     assert stored["hardware"]["precision"] == recorded and stored["config"]["deterministic"]
 
