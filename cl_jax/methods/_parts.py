@@ -17,7 +17,13 @@ from cl_jax.method import Encoder, Features, Method, Model, Prompt, Rows, State,
 
 @dataclasses.dataclass(frozen=True)
 class OnMarkers(Method):
-    """Reads a pair at its entities' opening markers, and a plain text as its mean token."""
+    """Reads a pair at its entities' opening markers, and a plain text as its mean token.
+
+    Attributes:
+      fresh_markers: whether the markers start from new random embeddings, as the authors' do.
+    """
+
+    fresh_markers: bool = True
 
     def prompt(self) -> Prompt:
         return Prompt("{sentence}", marked=True)
@@ -26,7 +32,7 @@ class OnMarkers(Method):
         if model.pooling == "mean":
             return model
         taps = Tap("head_marker", model.depth, None), Tap("tail_marker", model.depth, None)
-        return model.with_features(Features(taps, fresh_markers=True))
+        return model.with_features(Features(taps, fresh_markers=self.fresh_markers))
 
     def encoder_dropout(self) -> float:
         return 0.1
