@@ -34,8 +34,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 
 def example(page):
-    (code,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
-    return code
+    return "".join(re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL))
 
 
 @pytest.mark.parametrize("page", ["transforms.md", "ibca.md"])

@@ -52,6 +52,11 @@ def eq15_forgetting(matrix: Matrix) -> list[float | None]:
     ]
 
 
+def backward_transfer(matrix: Matrix) -> list[float | None]:
+    """For each task but the last: its final accuracy minus that when it had just been learnt."""
+    return [history[-1] - history[0] if history else None for history in _histories(matrix)]
+
+
 def offsets(before: Positions, after: Positions) -> dict[str, float]:
     """How far a task moved earlier rows and their prototypes, all at unit length.
 

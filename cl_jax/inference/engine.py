@@ -197,7 +197,7 @@ class Engine:
         pieces, firsts = self.model.windows(rows)
         owners = np.repeat(np.arange(len(rows)), np.diff(firsts, append=len(pieces)))
         weights = weights[owners] * pieces.lengths / np.bincount(owners, pieces.lengths)[owners]
-        at, weights = np.append(totals[owners], 0).astype(np.int32), np.append(weights, 0)
+        at, weights = np.pad(totals[owners], (0, 1)).astype(np.int32), np.pad(weights, (0, 1))
         for placed, shared, batch in self._batches(params, pieces):
             shares = at[placed], weights[placed].astype(np.float32)
             yield self.devices.replicate(shares), shared, batch

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from cl_jax.models.layers import attend
+from cl_jax.transforms._meshes import sharded_like
 
 __all__ = ["IBCA"]
 
@@ -64,7 +65,8 @@ class SelfAttention(nn.Module):
             return to_key(tokens), to_value(tokens), visible.astype(bool)
 
         own = project(x, mask)
-        parts = [*self._contexts(own, project, train, saved), own]
+        contexts = self._contexts(own, project, train, saved)
+        parts = [*(jax.tree.map(_sharded_as, context, own) for context in contexts), own]
         key, value, visible = (jnp.concatenate(part, axis=1) for part in zip(*parts, strict=True))
         dropout = nn.Dropout(self.dropout, deterministic=not train)
         query = dense(name="query")(x)
@@ -149,10 +151,9 @@ class IBCA(SelfAttention):
         real = own[2].any(axis=1).sum()
         if self.axis_name is not None:
             real = jax.lax.psum(real, self.axis_name)
-        contexts = [own]
+        contexts, shift = [own], functools.partial(_shift, axis_name=self.axis_name)
         for _ in range(self.context_rows):
-            shifted = jax.tree.map(lambda x: _shift(x, real, self.axis_name), contexts[0])
-            contexts.insert(0, shifted)
+            contexts.insert(0, jax.tree.map(lambda x: sharded_like(x, shift)(x, real), contexts[0]))
         return contexts[:-1]
 
 
@@ -165,6 +166,10 @@ def _emptied(context: _Context, empty: _Context, rows: jax.Array, first: bool) -
         jnp.where(rows[:, None, None], empty[1], value),
         jnp.where(rows[:, None], token[None], visible),
     )
+
+
+def _sharded_as(x: jax.Array, like: jax.Array) -> jax.Array:
+    return sharded_like(like, lambda same: same)(x)
 
 
 def _row_numbers(rows: int, axis_name: str | None) -> jax.Array:

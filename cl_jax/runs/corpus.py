@@ -107,9 +107,8 @@ def _load_benchmark(settings: Settings) -> Benchmark:
     if data.name == "files":
         options = ReadOptions.of({key: getattr(data, key) for key in READING_KEYS})
         tasks = files.Tasks(data.classes_per_task, data.task_column, data.tasks)
-        return files.load(
-            data.train, data.test, options, tasks, data.shots, data.holdout, data.split_seed
-        )
+        seeds = data.split_seed, settings.seed if data.shots_seed is None else data.shots_seed
+        return files.load(data.train, data.test, options, tasks, data.shots, data.holdout, *seeds)
     if data.name == "newsgroups":
         return newsgroups.load(data.dir, data.shots, data.clean, data.words_only)
     if data.shots is None:

@@ -50,7 +50,11 @@ def summarize(order: int, tasks: int, records: Sequence[Mapping[str, Any]]) -> R
 
 
 def _forgetting(matrices: Mapping[str, metrics.Matrix]) -> dict[str, Any]:
-    kinds = {"eq15": metrics.eq15_forgetting, "best_minus_last": metrics.best_minus_last}
+    kinds = {
+        "eq15": metrics.eq15_forgetting,
+        "best_minus_last": metrics.best_minus_last,
+        "backward_transfer": metrics.backward_transfer,
+    }
     return {name: {rule: of(m) for rule, m in matrices.items()} for name, of in kinds.items()}
 
 
@@ -84,7 +88,7 @@ def completed(results: Results) -> Results:
     config = settings.model_dump(mode="json") | own
     config["method"] |= retired  # So a report names them, and the run is not resumed without them.
     runs = [
-        run | {"forgetting": run.get("forgetting") or _forgetting(run["matrices"])}
+        run | {"forgetting": _forgetting(run["matrices"]) | run.get("forgetting", {})}
         for run in results["runs"]
     ]
     return results | {"config": config, "runs": runs}

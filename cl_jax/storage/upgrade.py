@@ -77,7 +77,10 @@ def run_config(config: Json) -> tuple[dict[str, Any], dict[str, Any]]:
         method.setdefault("as_released", False)  # Before it had that setting, it was simpler.
     encoder.pop("modules", None)
     method, retired = method_settings(method)
-    return {**config, "method": method, "encoder": encoder}, retired
+    data = config["data"]
+    if data["name"] == "files" and data["shots"] and config["seed"]:
+        data = {"shots_seed": 0, **data}  # Before it had that key, every seed had the same shots.
+    return {**config, "data": data, "method": method, "encoder": encoder}, retired
 
 
 def upgraded(arrays: Arrays) -> Arrays:

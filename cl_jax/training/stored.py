@@ -48,7 +48,7 @@ KEYS: dict[type, dict[str, str]] = {
     },
 }
 # Keys that came later than their container. Where they are missing, they stay blank.
-_LATER = re.compile(r"(^|\.)auxiliary(\.|$)|optimizers\..*\.(strengths|counts)\.")
+_LATER = re.compile(r"(^|\.)auxiliary(\.|$)|optimizers\..*\.(strengths|counts|looked_up)\.")
 
 
 class Mismatch(Exception):
@@ -77,6 +77,8 @@ def fill(blank: PyTree, arrays: Mapping[str, np.ndarray], prefix: str = "") -> P
                 raise Mismatch(f"it has no {key}")
             return like
         stored = arrays[key]
+        if key.startswith("optimizers.") and stored.size == np.size(like):
+            return stored.reshape(np.shape(like))  # Format 2 has no axes of size 1 in a projection.
         if stored.ndim != np.ndim(like):
             raise Mismatch(f"its {key} has the shape {stored.shape}, not {np.shape(like)}")
         if not np.greater(np.shape(like), stored.shape).any():

@@ -1,5 +1,6 @@
 """Adaptive gradient correction: train chosen kernels under projection, and freeze the rest."""
 
+import functools
 import re
 from typing import Any, Literal
 
@@ -7,7 +8,8 @@ import jax
 import optax
 
 from cl_jax.transforms import _trees
-from cl_jax.transforms._projection import Ridge, project_updates
+from cl_jax.transforms._projection import Ridge, projection
+from cl_jax.transforms._rounding import carry_rounding
 from cl_jax.transforms._trees import PerLeaf, per_leaf
 
 _QUERY = "query|query_proj|q|wq|q_proj|q_lin|qkv|qkv_proj|query_key_value|c_attn"
@@ -69,8 +71,10 @@ def gradient_correction(
         return jax.tree.map(lambda on: "train" if on else "freeze", per_leaf(mask, params))
 
     optimize = optax.partition({"train": inner, "freeze": optax.set_to_zero()}, labels)
-    project = project_updates(mask, capacity, ridge=ridge, stacked=stacked, input_axis=input_axis)
-    return optax.chain(*((optimize, project) if placement == "update" else (project, optimize)))
+    project = functools.partial(projection, mask, capacity, ridge, stacked, input_axis)
+    if placement == "update":
+        return optax.chain(optimize, project(carry_rounding(mask)))
+    return optax.chain(project(optax.identity()), optimize, carry_rounding(mask))
 
 
 def ffn_and_query(params: optax.Params) -> Any:

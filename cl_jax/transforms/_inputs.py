@@ -1,36 +1,39 @@
 """Collecting the kernels' inputs from any model, by watching the products that it computes."""
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax.extend import core
 
 from cl_jax.transforms import _trees
+from cl_jax.transforms._layout import Layout, Shape, only
+from cl_jax.transforms._meshes import replicated
+from cl_jax.transforms._products import Use
 from cl_jax.transforms._trees import PerLeaf, per_leaf
+from cl_jax.transforms._views import View
+from cl_jax.transforms._watching import Value, Watcher
 
-# A kernel is still that kernel after one of these.
-_HARMLESS = {"convert_element_type", "copy", "reshard", "sharding_constraint", "stop_gradient"}
-# These only run the function that they hold under the key.
-_CALLS = {
-    "jit": "jaxpr",
-    "remat2": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-}
-# By a kernel's name, the rows of each product that it takes part in.
-_Found = dict[str, list[jax.Array]]
+LOOKED_UP = " (looked up)"
 
 
-class _Kernel(NamedTuple):
-    """`axes` says which of the stored kernel's axes each of its present ones is."""
+@jax.tree_util.register_pytree_with_keys_class
+class KernelInputs(dict[str, jax.Array]):
+    """Rows by each kernel's path. It also knows which of that kernel's axes they meet."""
 
-    name: str
-    axes: tuple[int, ...]
+    def __init__(self, rows: Any = (), layouts: Mapping[str, Layout] | None = None) -> None:
+        super().__init__(rows)
+        self.layouts = dict(layouts or {})
+
+    def tree_flatten_with_keys(self) -> tuple[list[Any], Any]:
+        children = [(jax.tree_util.DictKey(name), rows) for name, rows in self.items()]
+        return children, (tuple(self), tuple(self.layouts.items()))
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, children: Any) -> "KernelInputs":
+        names, layouts = static
+        return cls(zip(names, children, strict=True), dict(layouts))
 
 
 def kernel_inputs(
@@ -42,18 +45,23 @@ def kernel_inputs(
 ) -> dict[str, jax.Array]:
     """Runs `apply(params)`, and gives the rows that each masked kernel multiplies, for `protect`.
 
-    The model needs no change, and may be of any library. Layers under `scan` or `remat` are
-    followed, and so is a kernel that is cast or transposed before its product.
+    The model needs no change, and may be of any library. docs/transforms.md lists what a kernel
+    may go through on the way to its product.
 
     Args:
       apply: runs the model on some old inputs, without dropout.
-      params: the params, or an NNX or Equinox model.
+      params: the params, or an NNX or Equinox model. An array that `apply` gets from elsewhere
+        counts as an input, so both factors of a product of weights must be in here.
       mask: as for `gradient_correction`.
       where: false at padding, such as a `[batch, tokens]` attention mask. Those rows become zeros,
-        which `protect` leaves out.
+        which `protect` leaves out. A kernel that does not get a row for each token keeps all.
 
     Returns:
-      By each kernel's path, `[n, d_in]` rows, or `[layers, n, d_in]` under `scan`.
+      By each kernel's path, `[n, d_in]` rows, or `[layers, n, d_in]` for a stack of layers or
+      experts. A table's path and " (looked up)" give which of its rows were looked up.
+
+    Raises:
+      ValueError: a kernel is not used, or goes through an operation that cannot be followed.
 
     Examples:
       >>> x, params = jnp.array([[1.0, 2.0], [3.0, 4.0]]), {"kernel": jnp.ones((2, 3))}
@@ -62,108 +70,62 @@ def kernel_inputs(
       [[1.0, 2.0], [0.0, 0.0]]
     """
     leaves, structure = jax.tree.flatten_with_path(params)
-    selected = jax.tree.leaves(per_leaf(mask, params))
-    kernels = {_trees.name(path): x for (path, x), on in zip(leaves, selected, strict=True) if on}
+    named = {_trees.name(path): leaf for path, leaf in leaves}
+    selected = zip(named, jax.tree.leaves(per_leaf(mask, params)), strict=True)
+    kernels = {name: named[name].shape for name, is_selected in selected if is_selected}
+    weights = {name: leaf for name, leaf in named.items() if _is_weight(leaf)}
 
     def run(*arrays: jax.Array) -> Any:
-        traced = dict(zip(kernels, arrays, strict=True))
-        return apply(
-            jax.tree.unflatten(structure, [traced.get(_trees.name(p), x) for p, x in leaves])
+        traced = named | dict(zip(weights, arrays, strict=True))
+        return apply(jax.tree.unflatten(structure, traced.values()))
+
+    arguments = [
+        Value(x, True, (View.whole(name, x.shape),) if name in kernels else ())
+        for name, x in weights.items()
+    ]
+    watcher = Watcher(None if where is None else replicated(jnp.asarray(where, bool)))
+    for result in watcher.run(jax.make_jaxpr(run)(*weights.values()), arguments):
+        for view in result.views:
+            if view.fallback:
+                view.fallback()
+
+    products = [use for use in watcher.uses if not use.is_look_up]
+    if where is not None and products and not any(use.is_masked for use in products):
+        raise ValueError(
+            f"where has the shape {jnp.shape(where)}, but no kernel has one input for each of its "
+            f"places. {products[0].name} has {products[0].rows.shape[-2]}."
         )
-
-    watched = [_Kernel(name, tuple(range(x.ndim))) for name, x in kernels.items()]
-    program = jax.make_jaxpr(run)(*kernels.values())
-    _, found = _watch(program, list(kernels.values()), watched, where)
-    if missing := sorted(kernels.keys() - found.keys()):
-        raise ValueError(f"The mask selects {missing[0]}, which the model multiplies with nothing.")
-    return {name: jnp.concatenate(rows, axis=-2) for name, rows in found.items()}
+    inputs = KernelInputs()
+    for name, shape in kernels.items():
+        _add_kernel(inputs, name, shape, [use for use in watcher.uses if use.name == name])
+    return inputs
 
 
-def _watch(
-    program: Any, arguments: Sequence[Any], kernels: Sequence[_Kernel | None], where: Any
-) -> tuple[list[Any], _Found]:
-    """Evaluates a jaxpr. `kernels` says which of its arguments are watched."""
-    jaxpr = getattr(program, "jaxpr", program)
-    values = dict(zip(jaxpr.invars, arguments, strict=True))
-    values |= zip(jaxpr.constvars, getattr(program, "consts", ()), strict=True)
-    watched = dict(zip(jaxpr.invars, kernels, strict=True))
-    found: _Found = {}
-
-    def read(variables: Sequence[Any]) -> list[Any]:
-        return [v.val if isinstance(v, core.Literal) else values[v] for v in variables]
-
-    for equation in jaxpr.eqns:
-        name, options, inputs = equation.primitive.name, equation.params, read(equation.invars)
-        among = [None if isinstance(v, core.Literal) else watched.get(v) for v in equation.invars]
-        inside: _Found = {}
-        if any(among) and name in _CALLS:
-            outputs, inside = _watch(options[_CALLS[name]], inputs, among, where)
-        elif any(among) and name == "scan":
-            outputs, inside = _watch_scan(options, inputs, among, where)
-        else:
-            result = equation.primitive.bind(*inputs, **equation.primitive.get_bind_params(options))
-            outputs = result if equation.primitive.multiple_results else [result]
-        if name == "dot_general":
-            inside = _factors_of_product(options["dimension_numbers"][0], inputs, among, where)
-        elif name in _HARMLESS:
-            watched[equation.outvars[0]] = among[0]
-        elif name == "transpose" and (kernel := among[0]):
-            axes = tuple(kernel.axes[axis] for axis in options["permutation"])
-            watched[equation.outvars[0]] = kernel._replace(axes=axes)
-        values |= zip(equation.outvars, outputs, strict=True)
-        for kernel_name, rows in inside.items():
-            found.setdefault(kernel_name, []).extend(rows)
-    return read(jaxpr.outvars), found
+def _add_kernel(inputs: KernelInputs, name: str, shape: Shape, uses: Sequence[Use]) -> None:
+    if not uses:
+        raise ValueError(f"The mask selects {name}, which the model multiplies with nothing.")
+    products = [use for use in uses if not use.is_look_up]
+    look_ups = [use for use in uses if use.is_look_up]
+    layouts = {Layout.of_kernel(shape, use.stack, use.inputs) for use in products}
+    table_axes = {axis for use in look_ups for axis in use.inputs}
+    both = any(table_axes.intersection(use.inputs) for use in products)
+    if len(layouts) > 1 or len(table_axes) > 1 or both:
+        raise ValueError(
+            f"The model uses {name} in ways that one projection cannot all protect, such as "
+            "products along different axes. Leave it out of the mask."
+        )
+    if products:
+        (inputs.layouts[name],) = layouts
+        inputs[name] = jnp.concatenate([_in_stored_order(use) for use in products], axis=-2)
+    if look_ups:
+        hits = jnp.concatenate([use.rows.reshape(-1, use.rows.shape[-1]) for use in look_ups])
+        inputs[name + LOOKED_UP] = hits.any(axis=0).reshape(only(shape, table_axes))
 
 
-def _watch_scan(
-    options: dict[str, Any], inputs: Sequence[Any], among: Sequence[_Kernel | None], where: Any
-) -> tuple[list[Any], _Found]:
-    """A scanned kernel is one for each layer. A constant one has the rows of every step."""
-    constants, carried = options["num_consts"], options["num_carry"]
-    first_scanned = constants + carried
-    scanned = [k and k._replace(axes=k.axes[1:]) for k in among[first_scanned:]]
-
-    def step(carry: Any, slices: Any) -> tuple[Any, Any]:
-        arguments = [*inputs[:constants], *carry, *slices]
-        kernels = [*among[:first_scanned], *scanned]
-        outputs, found = _watch(options["jaxpr"], arguments, kernels, where)
-        return outputs[:carried], (outputs[carried:], found)
-
-    scan: Any = jax.lax.scan  # Its annotations take no list of slices.
-    carry, (stacked, found) = scan(
-        step,
-        list(inputs[constants:first_scanned]),
-        list(inputs[first_scanned:]),
-        options["length"],
-        options["reverse"],
-    )
-    for name in found.keys() - {kernel.name for kernel in scanned if kernel}:
-        found[name] = [rows.reshape(-1, rows.shape[-1]) for rows in found[name]]
-    return [*carry, *stacked], found
+def _in_stored_order(use: Use) -> jax.Array:
+    order = sorted(range(len(use.stack)), key=use.stack.__getitem__)
+    return use.rows.transpose([*order, len(order), len(order) + 1])
 
 
-def _factors_of_product(
-    contracted: Sequence[Sequence[int]],
-    inputs: Sequence[jax.Array],
-    among: Sequence[_Kernel | None],
-    where: Any,
-) -> _Found:
-    found: _Found = {}
-    for side, kernel in enumerate(among):
-        if kernel is None:
-            continue
-        # The input's axes are flattened in the order of the stored kernel's.
-        stored_axes = (kernel.axes[axis] for axis in contracted[side])
-        axes = [axis for _, axis in sorted(zip(stored_axes, contracted[1 - side], strict=True))]
-        x = jnp.moveaxis(inputs[1 - side], axes, range(-len(axes), 0))
-        rows = x.reshape(-1, math.prod(x.shape[-len(axes) :]))
-        if where is not None:
-            if jnp.size(where) != len(rows):
-                raise ValueError(
-                    f"where has the shape {jnp.shape(where)}, but the inputs of {kernel.name} "
-                    f"have {x.shape[: -len(axes)]} rows."
-                )
-            rows = jnp.where(jnp.reshape(where, (-1, 1)), rows, 0)
-        found[kernel.name] = [rows]
-    return found
+def _is_weight(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.inexact)

@@ -3,14 +3,16 @@
 import jax
 import jax.numpy as jnp
 
+from cl_jax.transforms._layout import Layout
+
 # Accelerators otherwise round the inputs of a float32 product, and the projection leaks.
-_EXACT = jax.lax.Precision.HIGHEST
+EXACT = jax.lax.Precision.HIGHEST
 _RIDGE_FLOOR = 1e-12
 
 
 def adaptive_ridge(rows: jax.Array, count: jax.Array) -> jax.Array:
     """The alpha of Eq. 8, after Guo et al. (2022). `[n, d_in]` rows stand for `count` inputs."""
-    second_moment = jnp.matmul(rows.T, rows, precision=_EXACT)
+    second_moment = jnp.matmul(rows.T, rows, precision=EXACT)
     return jnp.maximum(jnp.abs(second_moment).mean() / jnp.maximum(count, 1), _RIDGE_FLOOR)
 
 
@@ -37,11 +39,11 @@ def summary_rows(factor: jax.Array, strengths: jax.Array) -> jax.Array:
     return (factor * (strengths / jnp.where(lengths > 0, lengths, 1))[None]).T
 
 
-def project(update: jax.Array, factor: jax.Array, input_axes: tuple[int, ...]) -> jax.Array:
-    """Eq. 9 and 10: `C @ update` along `input_axes`, computed in the factor's precision."""
-    leading = tuple(range(len(input_axes)))
-    moved = jnp.moveaxis(update, input_axes, leading).astype(factor.dtype)
-    factor = factor.reshape(*moved.shape[: len(leading)], -1)
-    inside = jnp.tensordot(factor, moved, axes=(leading, leading), precision=_EXACT)
-    kept = moved - jnp.tensordot(factor, inside, axes=1, precision=_EXACT)
-    return jnp.moveaxis(kept, leading, input_axes).astype(update.dtype)
+def project(update: jax.Array, factor: jax.Array, layout: Layout) -> jax.Array:
+    """Eq. 9 and 10: each layer's `C @ update`, computed in the factor's precision."""
+    axes = layout.stack_axes + layout.input_axes
+    moved = jnp.moveaxis(update, axes, range(len(axes))).astype(factor.dtype)
+    u, matrices = layout.as_matrices(factor), moved.reshape(layout.layers, layout.width, -1)
+    inside = jnp.einsum("lic,lio->lco", u, matrices, precision=EXACT)
+    kept = matrices - jnp.matmul(u, inside, precision=EXACT)
+    return jnp.moveaxis(kept.reshape(moved.shape), range(len(axes)), axes).astype(update.dtype)

@@ -46,6 +46,18 @@ def test_shots_come_from_the_rows_that_are_not_held_out(load):
     assert texts(load(classes_per_task=4, shots=3, split_seed=1).train) != texts(few.train)
 
 
+def test_another_seed_draws_other_shots_for_the_same_test(load, encoder, tmp_path):
+    data = {"data.train": "train.csv", "data.classes_per_task": "4", "data.shots": "3"}
+    settings = configs.load("files.py", data | {"encoder.name": str(encoder), "seed": "1"})
+    first, second = load(classes_per_task=4, shots=3), load_corpus(settings).benchmark
+    assert set(texts(first.train)) != set(texts(second.train))
+    assert (first.test, first.source) == (second.test, second.source)
+
+    released = settings.model_dump(mode="json")
+    del released["data"]["shots_seed"]
+    assert results.completed({"config": released, "runs": []})["config"]["data"]["shots_seed"] == 0
+
+
 def test_the_order_of_a_files_rows_changes_nothing(load):
     write("sorted.csv", ROWS[::-1])
     first, second = (

@@ -24,7 +24,7 @@ def test_many_threads_predict_while_one_teaches(model):
 def test_after_a_warm_up_nothing_is_compiled_or_read(model, monkeypatch):
     model.warm_up()
     monkeypatch.delattr(compiler.Program, "_compile")
-    monkeypatch.delattr(pathlib.Path, "read_bytes")
+    monkeypatch.setattr(pathlib.Path, "read_bytes", None)
     for rows in (["topica"], TEXTS[:3], TEXTS, TEXTS * 9, [" ".join(FILLER * 9)]):
         assert len(model.predict(rows)) == len(rows)
 

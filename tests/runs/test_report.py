@@ -104,6 +104,29 @@ def test_an_unfinished_or_repeated_order_is_not_averaged_in(write, report, tmp_p
     assert "counted once" in capsys.readouterr().err
 
 
+def test_two_seeds_that_are_the_same_run_count_once(write, report, tmp_path, capsys):
+    write("a", 60)
+    write("b", 60, changes={("config", "seed"): 1})
+    assert figures(report, column="runs")["frozen"][0] == "1"
+    assert cli.main(["report", str(tmp_path)]) == 0
+    assert "seed 1 gave the very same run as seed 0" in capsys.readouterr().err
+
+
+def test_incremental_accuracy_and_backward_transfer():
+    matrix = [[80.0], [90.0, 70.0], [60.0, 60.0, 90.0]]
+    records = [
+        {"accuracy": {"all_seen": sum(row) / len(row)}, "test_rows": 9, "confused": []}
+        | {key: {"all_seen": row} for key in ("by_task", "by_task_on_sample")}
+        | {"within_first_task": {}, "seconds": 0, "train_seconds": 0}
+        for row in matrix
+    ]
+    series = comparison.Series("a", {}, [results.summarize(0, 3, records)])
+    table = tables.summary(comparison.Comparison("", "", [series]), "all_seen")
+    found = dict(zip(table.headers, table.rows[0], strict=True))
+    assert found["average incremental accuracy"] == [pytest.approx((80 + 80 + 70) / 3)]
+    assert (found["backward transfer"], found["forgetting (best minus last)"]) == ([-15], [20])
+
+
 def test_an_ablation_is_named_by_its_setting(write, report):
     write("a", changes={("config", "method"): {"name": "agckd", "correction": False}})
     assert "(correction=False)" in report()

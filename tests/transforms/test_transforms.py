@@ -131,7 +131,9 @@ def test_repeated_zero_and_dependent_rows_protect_just_their_span(scale):
 
 def test_frozen_leaves_hold_no_optimizer_state():
     state = transforms.gradient_correction(optax.adam(1.0), MASK, 4).init(layer())
-    assert {leaf.shape for leaf in jax.tree.leaves(state)} == {(), (4,), (12, 7), (12, 4)}
+    assert {leaf.shape for leaf in jax.tree.leaves(state)} == {
+        (), (1, 1), (1, 4), (12, 7), (12, 1, 4)
+    }  # fmt: skip
 
 
 def test_the_papers_mask():

@@ -44,11 +44,13 @@ def load(
     shots: int | None,
     holdout: float,
     seed: int,
+    shots_seed: int = 0,
 ) -> Benchmark:
     """Held-out rows and shots are drawn at random, and ignore the order of a file's rows.
 
     Args:
       holdout: the share of each class's training rows that replaces the test file.
+      shots_seed: draws other shots, and leaves the held-out rows and the tasks as they are.
     """
     if train is None:
         raise UserError("Name the training file with --config.data.train=FILE.")
@@ -79,7 +81,10 @@ def load(
     parts = np.array([part for _, part in rows])
     share = holdout or (0.0 if test else _HELD_OUT)
     rank, room = rank_in_class(parts), np.ceil(np.bincount(parts) * (1 - share) - 1e-9)[parts]
-    taught = list(itertools.compress(rows, rank < np.minimum(room, shots or np.inf)))
+    spare = np.flatnonzero(rank < room)
+    if shots and shots_seed:
+        spare = np.random.default_rng([seed, 3, shots_seed]).permutation(spare)
+    taught = [rows[index] for index in spare[rank_in_class(parts[spare]) < (shots or np.inf)]]
     tested = list(itertools.compress(rows, rank >= room))
     if test and not share:
         tested = _test_rows(test, files["test"], options, tasks, part_ids)

@@ -116,14 +116,22 @@ def _comparison(title: str, files: Sequence[_File]) -> Comparison:
 
 
 def _runs(files: Sequence[_File]) -> list[Run]:
-    """One run for each seed and order: the one that got furthest."""
+    """One run for each seed and order: the one that got furthest. Equal runs count once."""
     found = [(path, own["config"]["seed"], run) for path, own in files for run in own["runs"]]
     kept: dict[tuple[int, int], tuple[Path, Run]] = {}
     for path, seed, run in sorted(found, key=lambda item: -len(item[2]["test_rows_by_task"])):
         first, same = kept.setdefault((run["order"], seed), (path, run))
         if same is not run:
             warn(f"{path} repeats order {run['order']} of {first}, and is counted once.")
-    return [{**kept[key][1], "seed": key[1]} for key in sorted(kept)]
+    distinct: dict[str, Run] = {}
+    for (order, seed), (path, run) in sorted(kept.items()):
+        figures = json.dumps([order, *map(run.get, ("matrices", "offsets", "confused"))])
+        if (first_seed := distinct.setdefault(figures, {**run, "seed": seed})["seed"]) != seed:
+            warn(
+                f"{path}: seed {seed} gave the very same run as seed {first_seed}, so it is "
+                "counted once. This method and data leave nothing to the seed."
+            )
+    return list(distinct.values())
 
 
 def _title(header: results.Results) -> str:

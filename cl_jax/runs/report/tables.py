@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from cl_jax.core import metrics
 from cl_jax.runs import results
@@ -67,22 +67,27 @@ def paired(own: Paired) -> list[Cell]:
 
 
 def summary(comparison: Comparison, rule: str) -> Table:
-    def row(own: Series) -> list[Cell]:
-        def over_runs(values: Sequence[Sequence[float | None]]) -> list[float]:
+    def row(series: Series) -> list[Cell]:
+        def over_runs(values: Iterable[Sequence[float | None]]) -> list[float]:
             return [value for tasks in values for value in _known(metrics.mean(tasks))]
 
+        runs = series.runs
         return [
-            own.name,
-            over_runs([run["matrices"][rule][-1] for run in own.runs]),
-            *(
-                over_runs([run["forgetting"][kind][rule] for run in own.runs])
-                for kind in FORGETTING
-            ),
-            [run["train_seconds"] for run in own.runs],
+            series.name,
+            over_runs(run["accuracy"][rule] for run in runs),
+            over_runs(run["matrices"][rule][-1] for run in runs),
+            *(over_runs(run["forgetting"][kind][rule] for run in runs) for kind in _CHANGES),
+            [run["train_seconds"] for run in runs],
         ]
 
-    headers = ["", "task mean", *FORGETTING.values(), "training seconds"]
-    return Table(f"summary by {rule}", headers, [row(own) for own in comparison.series])
+    headers = [
+        "",
+        "average incremental accuracy",
+        "task mean",
+        *_CHANGES.values(),
+        "training seconds",
+    ]
+    return Table(f"summary by {rule}", headers, list(map(row, comparison.series)))
 
 
 def forgetting(comparison: Comparison, rule: str) -> Table:
@@ -127,18 +132,15 @@ def confused(series: Series, most: int = 10) -> Table:
 
 
 def main_tables(comparison: Comparison, everything: bool = False) -> list[Table]:
-    """The accuracy under each rule and, if asked, the other measures that the runs recorded."""
-    kinds = [
-        accuracy,
-        differences,
-        *([summary, forgetting, first_task_errors] if everything else []),
-    ]
+    """The accuracy and a summary under each rule and, if asked, the other measures that the runs recorded."""
+    kinds = [accuracy, summary, differences, *[forgetting, first_task_errors] * everything]
     tables = [kind(comparison, rule) for kind, rule in itertools.product(kinds, comparison.rules)]
     return [table for table in [*tables, *[offsets(comparison)] * everything] if table.rows]
 
 
 PAIRED = "points", "95% interval", "ahead in orders", "verdict"
 FORGETTING = {"eq15": "forgetting (Eq. 15)", "best_minus_last": "forgetting (best minus last)"}
+_CHANGES = {"backward_transfer": "backward transfer", **FORGETTING}
 OFFSETS = dict(zip(results.OFFSETS, ("AOD of rows", "AOD of prototypes", "ROD"), strict=True))
 
 
