@@ -7,7 +7,7 @@ from cl_jax.runtime.errors import DataWarning, UserError
 if TYPE_CHECKING:
     from cl_jax.learner import Learner
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["DataWarning", "Learner", "UserError"]
 
 

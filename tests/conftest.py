@@ -13,6 +13,7 @@ import pytest
 from cl_jax import Learner
 from cl_jax._util import process
 from cl_jax.data.benchmarks import demo
+from cl_jax.loading import presets
 from tests.helpers import (
     FILLER,
     TOPICS,
@@ -144,3 +145,27 @@ def extractor(encoder, tmp_path_factory):
     learner = Learner(tmp_path_factory.mktemp("extractor") / "model", encoder=encoder)
     learner.learn(documents(40))
     return learner
+
+
+@pytest.fixture(scope="session")
+def verifier_folder(tmp_path_factory):
+    """A random entailment model that accepts nearly all claims."""
+    import torch
+    import transformers
+
+    from tests import encoders
+
+    base = encoders.write(tmp_path_factory.mktemp("base") / "encoder", "roberta")
+    labels = dict(enumerate(["contradiction", "entailment", "neutral"]))
+    torch.manual_seed(0)
+    model = transformers.RobertaForSequenceClassification.from_pretrained(base, id2label=labels)
+    torch.nn.init.normal_(model.classifier.out_proj.weight, std=0.5)
+    model.classifier.out_proj.bias.data[1] = 3
+    folder = shutil.copytree(base, base.with_name("verifier"))
+    model.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def verifier(verifier_folder, monkeypatch):
+    monkeypatch.setattr(presets, "VERIFIER", str(verifier_folder))

@@ -40,7 +40,7 @@ def test_a_saved_model_answers_as_it_did_and_again_after_an_update_is_undone(nam
 
     new = [{"text": "<e1>a</e1> <e2>b</e2>" if info["kind"] == "relation" else "a b", "label": "z"}]
     learner.learn(new)
-    assert learner.info()["classes"] == info["classes"] | {"z": 1} and learner.info()["format"] == 4
+    assert learner.info()["classes"] == info["classes"] | {"z": 1} and learner.info()["format"] == 5
     assert learner.predict(new, abstain=False)[0]["label"] == "z"
     assert learner.rollback()["version"] == info["version"]
     again = Learner(tmp_path / "model", encoder=SAVED / "encoder")

@@ -56,7 +56,7 @@ def add_file(parser: argparse.ArgumentParser, meaning: str = _FILE, optional: bo
 def add_reading(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading FILE (seldom needed)")
     for name, text in USER_OPTIONS.items():
-        action = "append" if name == "text_column" else "store"
+        action = "append" if name in ("text_column", "label_column") else "store"
         group.add_argument(f"--{name.replace('_', '-')}", action=action, metavar="NAME", help=text)
 
 

@@ -1,9 +1,9 @@
 """A version of a model as a folder that predicts without JAX."""
 
 import contextlib
-import re
 import shutil
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
@@ -17,10 +17,8 @@ from cl_jax.runtime.records.record import Record
 if TYPE_CHECKING:
     from cl_jax.loading.pipeline import ModelPipeline
 
-_OUR_FILES = re.compile(
-    r"(encoder|head|verifier)\.(onnx|data)|(export|\w*tokenizer)\.json|(predictor|serve)\.py|README\.md"
-    r"|\w+\.npz|requirements(-serve)?\.txt|Dockerfile|runtime_\w+|__pycache__|\.DS_Store"
-)
+# Python and macOS add these to a folder by themselves.
+_LITTER = "__pycache__", ".DS_Store"
 
 
 class Exported(TypedDict):
@@ -73,9 +71,16 @@ def write(
 def _require_replaceable(folder: Path) -> None:
     if not folder.exists():
         return
-    names = {path.name for path in folder.iterdir()} if folder.is_dir() else {folder.name}
-    if names and not (runtime.SETTINGS in names and all(map(_OUR_FILES.fullmatch, names))):
-        raise UserError(f"{folder} holds other files than an export's. Choose a new folder.")
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. Choose a new folder.")
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if not path.is_dir())
+    found = {path.as_posix() for path in paths if set(path.parts).isdisjoint(_LITTER)}
+    ours = runtime.listed_files(folder) if runtime.SETTINGS in found else []
+    if others := sorted(name for name in found if not any(fnmatch(name, x) for x in ours)):
+        raise UserError(
+            f"{folder} holds other files than an export's, such as {others[0]}. Move them, or "
+            "choose a new folder."
+        )
 
 
 @contextlib.contextmanager

@@ -16,12 +16,15 @@ from cl_jax.core.arrays import Params, PyTree
 from cl_jax.core.rows import Batch
 from cl_jax.export import code, translate
 from cl_jax.inference.engine import Engine, Weights
+from cl_jax.loading import presets
 from cl_jax.loading.pipeline import ModelPipeline, OwnScores
 from cl_jax.models import network
 from cl_jax.models.pretrained import Pretrained
 from cl_jax.models.sentences import SentenceModel
 from cl_jax.runtime import export as runtime
 from cl_jax.runtime.errors import UserError
+
+_CARD = "README.md"
 
 
 def write(pipeline: ModelPipeline, number: int, folder: Path, *, int8: bool) -> None:
@@ -37,9 +40,11 @@ def write(pipeline: ModelPipeline, number: int, folder: Path, *, int8: bool) -> 
         raise UserError(f"The model uses an operation that cannot be exported: {error}.") from error
     settings, arrays = contents(pipeline, number, int8=int8)
     np.savez(folder / runtime.RULE, allow_pickle=False, **arrays)
-    (folder / runtime.SETTINGS).write_text(json.dumps(settings, indent=1) + "\n")
     pipeline.template.tokenizer.backend.save(str(folder / "tokenizer.json"), pretty=False)
     code.write(folder)
+    written = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    settings["files"] = sorted([*written, runtime.SETTINGS, _CARD])
+    (folder / runtime.SETTINGS).write_text(json.dumps(settings, indent=1) + "\n")
 
 
 def contents(
@@ -85,10 +90,12 @@ def write_card(pipeline: ModelPipeline, check: Mapping[str, Any], folder: Path) 
         settings=settings,
         rule=pipeline.rule,
         encoder=encoder.name if encoder.revision else Path(encoder.name).name,
+        verifier=settings.own.get("verifier"),
+        licences=presets.LICENCES,
         labels="\n".join(labels),
         release=cl_jax.__version__,
     )
-    (folder / "README.md").write_text(card, encoding="utf-8")
+    (folder / _CARD).write_text(card, encoding="utf-8")
 
 
 def write_encoder(engine: Engine, weights: Weights, path: Path, int8: bool) -> None:

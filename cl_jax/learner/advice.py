@@ -15,7 +15,7 @@ from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.records import columns
 from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.record import Record
-from cl_jax.storage.version import Version
+from cl_jax.storage.version import Settings, Version
 
 _COLUMNS = "text", "label", "suggested", "score", "second_guess", "third_guess"
 _AUDIT_NOTES = {
@@ -88,7 +88,8 @@ def _taught_records(
         if not version.table.members:
             raise UserError("The model has no rows to audit yet.")
         return {record.digest(): record for _, record in version.table.records()}
-    given = {record.digest(): record for record in inputs.taught_texts(data, options, version)}
+    records = inputs.taught_texts(data, options, version).records
+    given = {record.digest(): record for record in records}
     taught = {digest: record for digest, record in given.items() if digest in version.table}
     if not taught:
         raise UserError("None of these rows was taught. `cl-jax evaluate` scores other rows.")
@@ -129,12 +130,12 @@ def _written(
         for record, advice in rows:
             others = [*advice["other_guesses"], None, None][:2]
             ours = [advice["text"], advice["label"], advice["suggested"], advice["score"], *others]
-            add(_input_cells(record, advice), ours)
+            add(_input_cells(record, advice, version.settings), ours)
             listed.append(advice)
     return listed
 
 
-def _input_cells(record: Record, advice: Advice) -> list[tuple[str, Any]]:
+def _input_cells(record: Record, advice: Advice, settings: Settings) -> list[tuple[str, Any]]:
     """Keeps the user's columns, under names that leave `text` and `label` to be read back."""
     cells: list[tuple[str, Any]] = [("id", advice["id"])] if "id" in advice else []
     for name, cell in record.cells():
@@ -143,5 +144,6 @@ def _input_cells(record: Record, advice: Advice) -> list[tuple[str, Any]]:
         if is_our_text or (roles == {"id"} and "id" in advice):
             continue
         is_rival = "label" in roles or columns.fold(name) == "text" or (roles and record.entities)
+        is_rival = is_rival or columns.fold(name) in map(columns.fold, settings.label_columns)
         cells.append((f"input_{name}" if is_rival else name, cell))
     return cells

@@ -2,14 +2,13 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cl_jax._util import process
 from cl_jax.learner.results import Outcome
 from cl_jax.runtime.errors import UserError
-from cl_jax.runtime.records.record import Record
 from cl_jax.storage import formats, upgrade
 from cl_jax.storage.index import Change, Entry
 from cl_jax.storage.journal import Journal
@@ -53,11 +52,6 @@ class ModelFolder:
             if journal := Journal.existing(self.store.folder):
                 journal.settle_saved(self.store.index().last_number)
             yield
-
-    def erase_waiting(self, records: Sequence[Record]) -> int:
-        """Drops the annotations of these texts that are not taught yet, and counts them."""
-        journal = Journal.existing(self.store.folder)
-        return journal.erase([record.text for record in records]) if journal else 0
 
     def save(self, version: Version, change: Change) -> Entry:
         """Call it inside `writing`."""

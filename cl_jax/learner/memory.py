@@ -14,6 +14,7 @@ import numpy as np
 from cl_jax import kinds
 from cl_jax._util import process
 from cl_jax.kinds.kind import Choices, Lesson
+from cl_jax.learner import inputs
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.learner.teaching import notices
 from cl_jax.learner.teaching.draft import Draft
@@ -60,7 +61,7 @@ class Model:
         with encoder.lock:
             draft = Draft(self._version, encoder)
             notices.about_rows(rows, draft.table, ())
-            draft.add(draft.statements(Lesson(rows)))
+            draft.add(draft.statements(Lesson(rows)), inputs.source_name(rows, ()))
             draft.settle()
             if not draft.changed:
                 return self

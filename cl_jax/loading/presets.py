@@ -23,6 +23,7 @@ DEFAULT_ENCODERS = {
 # It is BERT-base after training on names, and is also the default tagger.
 ENCODER_OF_DOCUMENTS = "dslim/bert-base-NER"
 VERIFIER = "cross-encoder/nli-MiniLM2-L6-H768"
+LICENCES = {VERIFIER: "the Apache 2.0", "FacebookAI/roberta-large-mnli": "the MIT"}
 PRESETS = {
     "text": {
         "fast": DEFAULT_ENCODERS["text"],

@@ -28,7 +28,7 @@ from .tokens.templates import Prompt, Template, TokenRow
 from .tokens.tokenizer import OffsetlessTokenizer, SpecialTokens, Tokenizer
 from .tokens.windows import mean_of_windows, windows
 
-FORMAT = 3
+FORMAT = 4
 SETTINGS = "export.json"
 RULE = "rule.npz"
 # It is there only if the method scores in a way of its own.
@@ -41,6 +41,21 @@ _MOST_PADDING = 24
 def load(folder: str | os.PathLike[str], threads: int | None = None) -> "Export":
     """`threads` is how many cores it may use; by default all that the process is allowed."""
     return Export(Path(folder), threads)
+
+
+def listed_files(folder: Path) -> list[str]:
+    """Gives the paths, or for an old export the patterns, of all the files that are its own."""
+    return list(upgrade.export_settings(_settings(folder))["files"])
+
+
+def _settings(folder: Path) -> dict[str, Any]:
+    try:
+        settings = json.loads((folder / SETTINGS).read_bytes())
+        if settings["format"] > FORMAT:
+            raise UserError(f"{folder} has format {settings['format']}; upgrade cl_jax to open it.")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{folder} is not an export, or is damaged: {error}") from error
+    return dict(settings)
 
 
 def import_onnxruntime() -> Any:
@@ -70,10 +85,8 @@ class Export(Pipeline):
             raise UserError(f"{folder} is not an export, or is damaged: {error}") from error
 
     def _contents(self, folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        settings = json.loads((folder / SETTINGS).read_bytes())
-        if settings["format"] > FORMAT:
-            raise UserError(f"{folder} has format {settings['format']}; upgrade cl_jax to open it.")
-        return settings, _arrays(folder / RULE) if settings["format"] == FORMAT else {}
+        has_rule = (folder / RULE).exists()
+        return _settings(folder), upgrade.rule_arrays(_arrays(folder / RULE)) if has_rule else {}
 
     def _open(self, folder: Path) -> None:
         settings, arrays = self._contents(folder)
@@ -87,7 +100,7 @@ class Export(Pipeline):
         self.email = settings["email"]
         head: Any = _session(folder / HEAD, 1) if (folder / HEAD).exists() else None
         self._head = head
-        if settings["format"] == FORMAT:
+        if "rule" in settings:
             self.rule = RULES[settings["model_kind"]].restored(settings["rule"], arrays)
         else:
             self._head = None

@@ -11,9 +11,20 @@ from .documents.quadratic import LINEAR_PART
 from .documents.recognizer import CLUES, Recognizer, in_context
 from .rules import MultiLabelRule, OneLabelRule, Rule
 from .rules.rule import Arrays, Inputs, Json
+from .rules.words import BUCKETS
 
 # Runs an export's `head.onnx`.
 Head = Callable[[list[str], dict[str, np.ndarray]], list[np.ndarray]]
+
+_OLD_FILES = [
+    *("export.json", "tokenizer.json", "encoder.onnx", "encoder.data", "head.onnx", "head.data"),
+    *("predictor.py", "serve.py", "runtime_????????/*.py", "README.md", "Dockerfile"),
+    *("requirements.txt", "requirements-serve.txt"),
+]
+_OWN_FILES = {
+    2: ["finder.npz"],
+    3: ["rule.npz", "verifier.onnx", "verifier.data", "verifier.npz", "verifier_tokenizer.json"],
+}
 
 
 def quadratic_arrays(
@@ -45,8 +56,9 @@ def recognizer_parts(old: Arrays) -> tuple[Json | None, dict[str, np.ndarray]]:
 
 
 def export_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """Fills in what formats 1 and 2 lack."""
-    lacking = {"text_columns": [], "email": False, "probes": 0, "verifier": None}
+    """Fills in what formats 1 to 3 lack."""
+    lacking: dict[str, Any] = {"text_columns": [], "email": False, "probes": 0, "verifier": None}
+    lacking |= {"files": _OLD_FILES + _OWN_FILES.get(settings["format"], [])}
     return lacking | {"reading": 1 if settings.get("one_pass") else None} | settings
 
 
@@ -67,3 +79,12 @@ def exported_rule(settings: Json, head: Head, finder: Arrays) -> Rule:
     }
     compiled: Any = dataclasses.dataclass(frozen=True, eq=False)(type("Compiled", (base,), members))
     return compiled(fitted_threshold=settings["threshold"], by_passage=settings["email"])
+
+
+def rule_arrays(old: Arrays) -> dict[str, np.ndarray]:
+    """A rule from a model in format 4 or an export in format 3 has a weight for every bucket."""
+    arrays = dict(old)
+    if "words.by_bucket" in arrays:
+        arrays["words.by_term"] = arrays.pop("words.by_bucket")
+        arrays["words.vocabulary"] = np.arange(BUCKETS, dtype=np.uint32)
+    return arrays

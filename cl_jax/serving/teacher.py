@@ -97,11 +97,8 @@ class Teacher:
                             s.digest: s.record for s in said.pop(item.source) if s.record
                         }
             draft.retract(said)
-            draft.add(
-                statement._replace(fact=statement.fact._replace(source=source))
-                for source, statements in said.items()
-                for statement in statements
-            )
+            for source, statements in said.items():
+                draft.add(statements, source)
             draft.settle()
             _log_disputes(draft, [s for statements in said.values() for s in statements])
             last = folder.store.index().last_number

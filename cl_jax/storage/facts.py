@@ -9,8 +9,8 @@ from cl_jax.runtime.documents.words import WordSpan
 
 # A class's name or, in a sentence, an entity.
 Label = str | WordSpan
-# The source of all files. What a file has taught is changed by another file, and never taken back.
-FILES = ""
+# How a source's name starts. Formats 1 to 4 call all files by the empty name.
+FILE, ANNOTATION, LLM = "file ", "annotation ", "llm:"
 
 
 def topic(label: Label) -> str:
@@ -25,7 +25,7 @@ class Fact(NamedTuple):
       checked: the topics that it was looked at for. Of those, it lacks what it does not have.
       out_of_scope: whether it is of no class at all, which also counts against later classes.
       types: for an entity pair, those of its head and those of its tail.
-      source: `FILES`, or the name of an annotation.
+      source: the name of a file, of an annotation or of an LLM.
       withdraws: the topics on which earlier facts no longer count.
       exclusive: whether no earlier fact counts at all.
     """
@@ -34,7 +34,7 @@ class Fact(NamedTuple):
     checked: frozenset[str] = frozenset()
     out_of_scope: bool = False
     types: tuple[tuple[str, ...], ...] = ((), ())
-    source: str = FILES
+    source: str = ""
     withdraws: frozenset[str] = frozenset()
     exclusive: bool = False
 
@@ -45,6 +45,14 @@ class Fact(NamedTuple):
     @property
     def corrects(self) -> bool:
         return self.exclusive or bool(self.withdraws)
+
+    @property
+    def is_annotation(self) -> bool:
+        return self.source.startswith(ANNOTATION)
+
+    @property
+    def is_model_labelled(self) -> bool:
+        return self.source.startswith(LLM)
 
     def then(self, later: "Fact") -> "Fact":
         """Gives what holds once a later fact is added to this one."""
@@ -84,24 +92,39 @@ class Fact(NamedTuple):
 
 @functools.lru_cache(4096)  # Most rows have the same facts as many others.
 def verdict(facts: tuple[Fact, ...]) -> Fact:
-    """Adds the facts up in order. Annotations that contradict each other count for nothing."""
+    """Adds up the facts that count, in order."""
+    return functools.reduce(Fact.then, counted(facts), Fact())
+
+
+def counted(facts: Sequence[Fact]) -> list[Fact]:
+    """Annotations that contradict each other do not count, nor an LLM where people have spoken."""
     left_out = disputed(facts)
-    return functools.reduce(Fact.then, (f for f in facts if f.source not in left_out), Fact())
+    by_people = [fact for fact in facts if not fact.is_model_labelled]
+    return [fact for fact in by_people or facts if fact.source not in left_out]
 
 
 def disputed(facts: Sequence[Fact]) -> set[str]:
     """Names the annotations that another one contradicts."""
-    pairs = itertools.combinations((fact for fact in facts if fact.source != FILES), 2)
+    pairs = itertools.combinations((fact for fact in facts if fact.is_annotation), 2)
     return {fact.source for pair in pairs if pair[0].contradicts(pair[1]) for fact in pair}
 
 
 def compact(facts: Iterable[Fact]) -> tuple[Fact, ...]:
-    """Drops facts that say nothing, and adds the rest up unless an annotation's is among them."""
-    kept = tuple(fact for fact in facts if fact.says_anything or fact.withdraws)
-    if any(fact.source != FILES for fact in kept):
-        return kept
-    return (total,) if (total := verdict(kept)).says_anything else ()
+    """Drops the facts that say nothing, and all if they add up to nothing for good.
+
+    A file's correction to a class that is now forgotten still hides what the row was before.
+    """
+
+    def matters(fact: Fact) -> bool:
+        hides = fact.exclusive and not (fact.is_annotation or fact.is_model_labelled)
+        return fact.says_anything or bool(fact.withdraws) or hides
+
+    kept = tuple(filter(matters, facts))
+    may_return = any(fact.is_annotation for fact in kept)
+    return kept if may_return or verdict(kept).says_anything else ()
 
 
-def with_fact(facts: Sequence[Fact], fact: Fact) -> tuple[Fact, ...]:
-    return compact([*(earlier for earlier in facts if earlier != fact), fact])
+def with_fact(facts: tuple[Fact, ...], fact: Fact) -> tuple[Fact, ...]:
+    """A fact that is there already moves to the end only if that changes the verdict."""
+    added = compact([*(earlier for earlier in facts if earlier != fact), fact])
+    return facts if fact in facts and verdict(added) == verdict(facts) else added

@@ -55,6 +55,7 @@ def from_arrays(arrays: Arrays) -> Version:
     settings = Settings(
         encoder=_encoder(header["encoder"]),
         text_columns=tuple(header["text_columns"]),
+        label_columns=tuple(header["label_columns"]),
         none_labels=tuple(header["none_labels"]),
         own=header["own"],
         **{key: header[key] for key in _SETTINGS},
@@ -79,6 +80,7 @@ def header_of(version: Version) -> dict[str, Any]:
         **{key: getattr(settings, key) for key in _SETTINGS},
         "encoder": _encoder_json(settings.encoder),
         "text_columns": list(settings.text_columns),
+        "label_columns": list(settings.label_columns),
         "none_labels": list(settings.none_labels),
         "own": settings.own,
         "labels": [names_by_id.get(number) for number in range(classes.ids_issued)],

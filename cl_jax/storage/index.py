@@ -4,7 +4,7 @@ from typing import Literal
 
 import pydantic
 
-FORMAT = 4
+FORMAT = 5
 ChangeKind = Literal[
     "learn", "describe", "relabel", "rename", "merge", "forget", "migrate", "calibrate", "save"
 ]

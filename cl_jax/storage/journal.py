@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 
 from cl_jax.runtime.errors import UserError
 from cl_jax.storage import upgrade
+from cl_jax.storage.facts import ANNOTATION
 
 FORMAT = 2
 NAME = "label_studio.sqlite"
@@ -131,19 +132,20 @@ class Journal:
             )
             database.execute("update events set saving = null where saving is not null")
 
-    def erase(self, texts: Sequence[str]) -> int:
-        """Empties the waiting annotations of these texts, or of documents that hold them."""
+    def waiting_with(self, texts: Sequence[str]) -> list[Waiting]:
+        """Lists the waiting annotations of these texts, or of documents that hold them."""
         wanted = {"".join(text.split()) for text in texts}
 
         def is_erased(content: Task) -> bool:
             own = "".join(str(content["data"]["text"]).split())
             return own in wanted or ("relations" in content and any(text in own for text in wanted))
 
-        erased = [item for item in self.waiting() if item.content and is_erased(item.content)]
+        return [item for item in self.waiting() if item.content and is_erased(item.content)]
+
+    def erase(self, erased: Sequence[Waiting]) -> None:
         with self._transaction() as database:
             statement = "update events set content = null where id = ? and arrival = ?"
             database.executemany(statement, [(item.id, item.arrival) for item in erased])
-        return len(erased)
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -166,7 +168,7 @@ def _submit(database: sqlite3.Connection, annotation: Annotation) -> bool:
         return False
     # Another installation of Label Studio may give an old number to a new annotation.
     if not source or (created and created > known):
-        source = f"annotation {number} of {created or 0:.0f}"
+        source = f"{ANNOTATION}{number} of {created or 0:.0f}"
     database.execute(
         f"insert or replace into events values (?, ?, ?, ?, ?, 0, {_NEXT_ARRIVAL}, 1, ?, null)",
         (number, project, task, source, changed or time.time(), content and json.dumps(content)),

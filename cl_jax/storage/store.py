@@ -32,6 +32,7 @@ _INDEX = "model.json"
 # What is made from a version only to save time. Every writer deletes it.
 DERIVED = "answering.npz"
 _LOCK = ".lock"
+_OWNER_ONLY = 0o700  # Much of a taught text can be rebuilt from what a model holds.
 
 
 class Unavailable(UserError):
@@ -92,7 +93,10 @@ class Store:
         """Holds the one write lock. A folder made for a model that never came is removed."""
         self.index()
         is_new = not self.folder.exists()
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
+        if not (self.folder / _INDEX).exists():  # The user may have made the folder.
+            with contextlib.suppress(PermissionError):
+                self.folder.chmod(_OWNER_ONLY)
         try:
             lock = filelock.FileLock(self.folder / _LOCK).acquire(blocking=False)
         except filelock.Timeout as error:

@@ -124,6 +124,12 @@ class Table(Mapping[bytes, Row]):
         return [digest for digest, row in self._rows.items() if row.is_negative]
 
     @functools.cached_property
+    def sources(self) -> Mapping[str, int]:
+        """How many rows each source speaks of."""
+        rows = self._rows.values()
+        return collections.Counter(name for row in rows for name in {f.source for f in row.facts})
+
+    @functools.cached_property
     def entity_counts(self) -> dict[str, int]:
         sentences = (row for row in self._rows.values() if row.is_sentence)
         types = sorted(facts.topic(entity) for row in sentences for entity in row.verdict.has)

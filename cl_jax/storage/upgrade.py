@@ -2,7 +2,8 @@
 
 Format 1 has a header, the taught digests, a sample of rows and the state. Format 2 adds kept texts,
 rows of none and their gates. Format 3 adds several labels a row, e-mails and documents. Each only
-added keys, so one step takes any of them to format 4.
+added keys, so one step takes any of them to format 4. Format 5 names each file as a source, and has
+exact terms in place of buckets of words.
 """
 
 import collections
@@ -20,9 +21,10 @@ from cl_jax.runtime import markup
 from cl_jax.runtime.documents.words import WordSpan
 from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.rules.rule import Arrays, Json, under
-from cl_jax.runtime.upgrade import quadratic_arrays, recognizer_parts
+from cl_jax.runtime.rules.words import BUCKETS
+from cl_jax.runtime.upgrade import quadratic_arrays, recognizer_parts, rule_arrays
 from cl_jax.storage import formats
-from cl_jax.storage.facts import FILES, Fact, compact
+from cl_jax.storage.facts import Fact, compact
 from cl_jax.storage.table import FEATURE, KeptText, Row, Table, context_of
 from cl_jax.storage.version import Version
 
@@ -85,7 +87,9 @@ def run_config(config: Json) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def upgraded(arrays: Arrays) -> Arrays:
     header = json.loads(arrays["header"].tobytes())
-    return arrays if "format" in header else _format_4(_HEADER_DEFAULTS | header, arrays)
+    if "format" not in header:
+        return upgraded(_format_4(_HEADER_DEFAULTS | header, arrays))
+    return _format_5(header, arrays) if header["format"] == 4 else arrays
 
 
 def text_as_taught(row: Row, record: Record) -> str:
@@ -141,7 +145,7 @@ def adopted(version: Version, statements: Sequence[Any], taught: Json, source: s
         is_none = not labels.isdisjoint(version.settings.none_labels)
         classes = frozenset(version.classes.by_name)
         before = Fact(labels & classes, classes if is_none else frozenset(), is_none)
-        others = (other for other in row.facts if other.source != FILES)
+        others = (other for other in row.facts if other.is_annotation)
         kept = (before, *others, fact._replace(source=source))
         rows[digest] = dataclasses.replace(row, facts=compact(kept))
     return version.table.with_rows(rows)
@@ -186,6 +190,26 @@ def _format_4(old: dict[str, Any], arrays: Arrays) -> dict[str, np.ndarray]:
         **{f"rule.{key}": array for key, array in rule.items()},
         **state,
     }
+
+
+def _format_5(old: dict[str, Any], old_arrays: Arrays) -> dict[str, np.ndarray]:
+    header = old | {"format": 5, "label_columns": []}
+    arrays = {key: x for key, x in old_arrays.items() if not key.startswith("rule.")}
+    arrays |= {f"rule.{key}": x for key, x in rule_arrays(under("rule.", old_arrays)).items()}
+    if "arrays.buckets.values" in arrays:
+        buckets, lengths = (arrays.pop(f"arrays.buckets.{part}") for part in ("values", "lengths"))
+        arrays["arrays.terms.values"], arrays["arrays.terms.lengths"] = _common(buckets, lengths)
+    return arrays | {"header": formats.json_array(header)}
+
+
+def _common(buckets: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keeps the buckets that far more rows have than chance alone would put in one."""
+    counts = np.bincount(buckets, minlength=BUCKETS)
+    by_chance = np.median(counts)
+    is_kept = counts[buckets] >= 3 + by_chance + 4 * by_chance**0.5
+    owners = np.arange(len(lengths)).repeat(lengths.clip(0))
+    kept = np.bincount(owners[is_kept], minlength=len(lengths))
+    return buckets[is_kept].astype(np.uint32), np.where(lengths < 0, -1, kept).astype(np.int32)
 
 
 def _relation_arrays(old: Arrays) -> dict[str, np.ndarray]:

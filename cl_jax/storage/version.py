@@ -38,7 +38,7 @@ class Settings:
       pairs: whether a row is an entity pair.
       method: the method's name and every one of its settings.
       keeps_rows: whether the taught texts are stored.
-      text_columns: those that were joined into each text, if there were several.
+      text_columns, label_columns: where texts and labels were taught from, if not the usual ones.
       email: whether every text is an e-mail.
       none_labels: those that stand for no class.
       none_share: of traffic that is expected to be out of scope, if the user has said.
@@ -52,6 +52,7 @@ class Settings:
     method: dict[str, Any]
     keeps_rows: bool = False
     text_columns: tuple[str, ...] = ()
+    label_columns: tuple[str, ...] = ()
     email: bool = False
     none_labels: tuple[str, ...] = ()
     none_share: float | None = None

@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from typing import ClassVar
 from unittest import mock
 
 import pytest
@@ -22,13 +23,13 @@ LOW_CAPS = {
     relations: {"_SAMPLED_PAIRS": 20, "_SAMPLED_A_RELATION": 3},
 }
 LABELS = TOPICS[:2]
-KEPT, ALL = 8, 32  # The first rows always stay, so that no class is emptied.
+KEPT, NONE, ALL = 8, 26, 32  # The first rows always stay, so that no class is emptied.
 
 
 class OneLabel:
     """Each of its rows can be given either of two labels, by a file or by an annotation."""
 
-    options = ()
+    options: ClassVar = {}
 
     def __init__(self):
         by_label = (text_rows([label], ALL // 2) for label in LABELS)
@@ -46,8 +47,17 @@ class OneLabel:
         return model.predict(self.texts, top_k=2)
 
 
+class WithNone(OneLabel):
+    """The last rows are of no class, whatever label is drawn for them."""
+
+    options: ClassVar = {"none": "nothing"}
+
+    def row(self, number, label):
+        return super().row(number, label) | ({"label": "nothing"} if number >= NONE else {})
+
+
 class SeveralLabels(OneLabel):
-    options = ("several_labels",)
+    options: ClassVar = {"several_labels": True}
 
 
 class Documents(OneLabel):
@@ -76,6 +86,10 @@ class Documents(OneLabel):
         return model.extract(self.texts[:12], threshold=0)
 
 
+class Verified(Documents):
+    """The test gives it a verifier."""
+
+
 class Killed(BaseException):
     pass
 
@@ -83,10 +97,11 @@ class Killed(BaseException):
 class History:
     """Does things to a model, and notes for each row who has said what, the latest last."""
 
-    def __init__(self, kind, model, seed):
+    def __init__(self, kind, model, seed, keep_rows):
         self.kind, self.model, self.random = kind, model, random.Random(seed)
-        self.said = {number: [("file", number % 2)] for number in range(KEPT)}
-        self.options = dict.fromkeys(("keep_rows", *kind.options), True)
+        self.said = {number: [("first", number % 2)] for number in range(KEPT)}
+        self.files = []
+        self.options = {"keep_rows": keep_rows, **kind.options}
         model.learn(self.standing_rows(), **self.options)
         self.journal = Journal(model._folder.store.folder)
         self.live = set()  # The annotations that Label Studio still has.
@@ -99,8 +114,18 @@ class History:
         """A file has both labels, so that each of its rows is checked for both."""
         labels = {n: n % 2 for n in (0, 1)}
         labels |= {n: self.random.randrange(2) for n in self.random.sample(range(KEPT, ALL), 8)}
-        self.model.learn([self.kind.row(*item) for item in labels.items()], replace=True)
-        self.said |= {n: [*self.said.get(n, []), ("file", label)] for n, label in labels.items()}
+        self.files.append(rows := [self.kind.row(*item) for item in labels.items()])
+        self.model.learn(rows, replace=True)
+        file = len(self.files) - 1
+        self.said |= {n: [*self.said.get(n, []), (file, label)] for n, label in labels.items()}
+
+    def forget_file(self):
+        """Files share rows, which then go back to what the others said."""
+        files = {source for said in self.said.values() for source, _ in said}
+        if files := sorted(files - {"first", "annotation"}):
+            file = self.random.choice(files)
+            self.model.forget(rows=self.files[file])
+            self.said = {n: [x for x in said if x[0] != file] for n, said in self.said.items()}
 
     def forget(self):
         taught = [number for number, said in self.said.items() if said and number >= KEPT]
@@ -109,7 +134,7 @@ class History:
             self.said |= {number: [] for number in gone}
 
     def annotate(self):
-        for number in self.random.sample(range(KEPT, ALL), 3):
+        for number in self.random.sample(range(KEPT, NONE), 3):
             label = self.random.randrange(2)
             content = self.kind.annotation(number, label)
             self.journal.submit([Annotation(number, 1, number, content)])
@@ -132,7 +157,7 @@ class History:
         self.teach()  # As a restarted server would.
 
     def by_files(self, number):
-        return [item for item in self.said.get(number, []) if item[0] == "file"]
+        return [item for item in self.said.get(number, []) if item[0] != "annotation"]
 
     def teach(self):
         """The server may be killed just before it saves, or just after. Then it starts again."""
@@ -152,21 +177,24 @@ class History:
 
     def run(self, steps):
         actions = [self.learn, self.annotate, self.forget, self.delete_annotations, self.rollback]
+        actions += [self.learn, self.forget_file]
         for action in actions + self.random.choices(actions, k=steps):
             action()
             self.versions[self.model.info()["version"]] = dict(self.said)
 
 
-@pytest.mark.parametrize("kind", [OneLabel, SeveralLabels, Documents])
-def test_any_history_ends_as_its_standing_rows_would(kind, new, monkeypatch, tmp_path):
+@pytest.mark.parametrize("kind", [OneLabel, WithNone, SeveralLabels, Documents, Verified])
+def test_any_history_ends_as_its_standing_rows_would(kind, new, monkeypatch, tmp_path, request):
+    if kind is Verified:
+        request.getfixturevalue("verifier")
     for module, caps in LOW_CAPS.items():
         for name, value in caps.items():
             monkeypatch.setattr(module, name, value)
     kind, encoders = kind(), []
-    for seed in range(3):
+    for seed in range(2):
         model, direct = new(f"model{seed}"), new(f"direct{seed}")
         model._folder.encoders = direct._folder.encoders = encoders
-        history = History(kind, model, seed)
+        history = History(kind, model, seed, keep_rows=bool(seed))
         history.run(steps=8)
         direct.learn(history.standing_rows(), **history.options)
         assert model.info()["classes"] == direct.info()["classes"]
@@ -176,6 +204,6 @@ def test_any_history_ends_as_its_standing_rows_would(kind, new, monkeypatch, tmp
         files = filter(lambda path: path.is_file(), (tmp_path / f"model{seed}").rglob("*"))
         stored = b"".join(path.read_bytes() for path in files)
         on_disk = {number for number, text in enumerate(kind.texts) if text.encode() in stored}
-        assert on_disk == {number for number, said in history.said.items() if said}
+        assert on_disk == {number for number, said in history.said.items() if said and seed}
     model.export(tmp_path / "export")
     assert_close(kind.answers(export.load(tmp_path / "export")), kind.answers(model), 1e-3)

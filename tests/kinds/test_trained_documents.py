@@ -172,3 +172,11 @@ def test_learn_says_once_that_training_would_pay(extractor, new, monkeypatch):
     taught = documents(12)
     advice = [model.learn(taught[at : at + 4]).get("advice") for at in (0, 4, 8)]
     assert advice[0] is advice[2] is None and "--method agckd_plus" in advice[1]
+
+
+def test_the_first_training_takes_the_first_epochs_even_after_a_small_file(new):
+    model = new()
+    model.learn(documents(6), method="agckd_plus", settings={"first_epochs": 1, "epochs": 0})
+    assert not model._folder.version().state
+    model.learn(documents(60, seed=3))
+    assert model._folder.version().state

@@ -1,21 +1,16 @@
 """The second reader: its network, what its answers do to a triple, and its wordings."""
 
-import shutil
-
 import numpy as np
 import pytest
-import torch
 import transformers
 
 from cl_jax import UserError
 from cl_jax.kinds.documents import wordings
-from cl_jax.loading import presets
 from cl_jax.loading.verifier import LoadedVerifier
 from cl_jax.runtime import export
 from cl_jax.runtime.documents.verifier import Verifier, Wording
 from cl_jax.runtime.records.record import Record
 from cl_jax.storage.classes import ClassEntry
-from tests import encoders
 from tests.helpers import assert_close, documents
 
 WORDING = Wording("{head} owns {tail}.", slope=1.0, midpoint=0.0, most_gain=1.0)
@@ -26,21 +21,8 @@ def pair(text, head, tail):
     return Record(text, spans, "", None, "")
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """A random entailment model that accepts nearly all claims."""
-    base = encoders.write(tmp_path_factory.mktemp("base") / "encoder", "roberta")
-    labels = dict(enumerate(["contradiction", "entailment", "neutral"]))
-    torch.manual_seed(0)
-    model = transformers.RobertaForSequenceClassification.from_pretrained(base, id2label=labels)
-    torch.nn.init.normal_(model.classifier.out_proj.weight, std=0.5)
-    model.classifier.out_proj.bias.data[1] = 3
-    folder = shutil.copytree(base, base.with_name("verifier"))
-    model.save_pretrained(folder)
-    return folder
-
-
-def test_it_matches_pytorch(folder):
+def test_it_matches_pytorch(verifier_folder):
+    folder = verifier_folder
     sentence = "topica worda topicc wordb"
     (ours,) = LoadedVerifier(folder).verifier.entailment(
         [(pair(sentence, "topica", "topicc"), WORDING.text)]
@@ -53,8 +35,7 @@ def test_it_matches_pytorch(folder):
     assert ours == pytest.approx(chance.logit().item(), abs=1e-3)
 
 
-def test_it_is_used_exported_and_can_be_left_out(folder, new, monkeypatch, tmp_path):
-    monkeypatch.setattr(presets, "VERIFIER", str(folder))
+def test_it_is_used_exported_and_can_be_left_out(verifier, new, monkeypatch, tmp_path):
     model, plain = new("verified"), new("plain")
     model.learn(documents(20))
     plain.learn(documents(20), verify=False)

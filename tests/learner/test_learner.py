@@ -64,7 +64,9 @@ def test_a_long_text_is_read_past_its_first_window(model):
 def test_a_row_taught_twice_counts_once(model):
     text, label = text_rows(TOPICS[:4])[0]
     with pytest.warns(DataWarning, match="1 row was already taught"):
-        assert not model.learn([(f" {text}\r\n", label)])["changed"]
+        assert model.learn([(f" {text}\r\n", label)])["rows"] == 20
+    with pytest.warns(DataWarning, match="20 rows were already taught"):
+        assert not model.learn(text_rows(TOPICS[:4])[::-1])["changed"]
     with pytest.warns(DataWarning, match="2 rows were already taught or repeated"):
         assert model.learn([("worda", label)] * 3)["rows"] == 21
 

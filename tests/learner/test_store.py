@@ -181,7 +181,7 @@ def test_a_new_version_never_rests_on_a_damaged_block(store):
         ("{", "damaged"),
         ("[]", "damaged"),
         ('{"format": 1}', "damaged"),
-        ('{"format": 5}', "upgrade"),
+        ('{"format": 6}', "upgrade"),
     ],
 )
 def test_a_bad_index_is_refused(store, content, message):

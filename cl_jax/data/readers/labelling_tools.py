@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cl_jax.data.readers import label_studio
+from cl_jax.data.readers import label_studio, triples
 from cl_jax.data.readers.annotated import REFUSALS, RowOrDocument
 from cl_jax.data.readers.events import Event, Format, Notice, skipped
 from cl_jax.runtime.records import columns, documents
@@ -35,6 +35,8 @@ def row(origin: str, value: Any, options: ReadOptions, labelled: bool) -> list[E
         value = {"text": value[0]} | value[1]
     if not isinstance(value, dict):
         return [(origin, value)]
+    if labelled and (listed := triples.listed(value, options)) is not None:
+        return list(triples.pairs(origin, value, listed, options))
     value = dict(documents.with_listed_spans(value))
     events = _as_plain_row(origin, value, options, labelled)
     return events if DOCUMENT_KEYS.isdisjoint(value) else [(origin, RowOrDocument(value, events))]

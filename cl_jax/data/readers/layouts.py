@@ -7,7 +7,7 @@ from typing import Any
 from cl_jax.data.readers import labelling_tools, tables
 from cl_jax.data.readers.events import Event, Format, unread
 from cl_jax.runtime.errors import UserError
-from cl_jax.runtime.records import columns, documents
+from cl_jax.runtime.records import chats, columns, documents
 from cl_jax.runtime.records.cells import Number
 from cl_jax.runtime.records.columns import ReadOptions
 
@@ -53,7 +53,7 @@ def _is_one_row(value: dict[str, Any], options: ReadOptions) -> bool:
     if not text_keys:
         return False
     text = value[text_keys[0]]
-    if documents.has_span_lists(value) or text in ({}, []):
+    if documents.has_span_lists(value) or text in ({}, []) or chats.starts_chat(text):
         return True
     if _holds_objects(text) or all(isinstance(item, list | dict) for item in value.values()):
         return False

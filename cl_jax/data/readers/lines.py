@@ -22,6 +22,7 @@ _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1251", "cp1253", "gb18030", "big5hkscs", "cp932", "cp949"),
 )
+_ASCII = bytes(range(128))
 # No valid text decodes to a lone surrogate, so one can stand for bad bytes until its line is read.
 _UNDECODED = "\udc80"
 codecs.register_error("cl_jax", lambda error: (_UNDECODED, error.end))
@@ -190,5 +191,18 @@ def of_stream(
 
 def _encoding_of(start: bytes) -> str:
     """UTF-8 also serves a file that starts in ASCII, or with a NUL that makes it seem binary."""
-    found = chardet.detect(start, include_encodings=_ENCODINGS, max_bytes=BLOCK)["encoding"]
+    sample = _sample(start)
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=BLOCK)["encoding"]
     return found if found and found != "ascii" else "utf-8"
+
+
+def _sample(start: bytes) -> bytes:
+    """Keeps one line of those that are not ASCII: the one with the most such bytes.
+
+    A stray byte in any other would make the library rule UTF-8 out for the whole file.
+    """
+    if b"\0" in start:  # The lines of UTF-16 cannot be told yet.
+        return start
+    lines = start.splitlines(keepends=True)
+    richest = max(lines, key=lambda line: len(line.translate(None, _ASCII)), default=b"")
+    return b"".join(line for line in lines if line.isascii() or line is richest)

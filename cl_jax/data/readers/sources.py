@@ -135,7 +135,7 @@ def _noting_documents(found: Iterator[Event], reading: Reading) -> Iterator[Even
 def _parsed(
     found: Iterator[Event], options: ReadOptions, labelled: bool, tally: _Tally
 ) -> Iterator[Parsed]:
-    first_without_label = None
+    first_skipped = None
     any_parsed = False
     for origin, row in found:
         if type(row) is Document:
@@ -146,9 +146,10 @@ def _parsed(
             if type(row) is BadRow:
                 raise ValueError(row.cause)
             parsed = parsing.parse(origin, row, options, labelled)
-        except labels.NoLabel as error:
-            first_without_label = first_without_label or f"{origin}: {error}."
-            tally.add(origin, skipped("without a label"))
+        except (labels.NoLabel, parsing.NoText) as error:
+            first_skipped = first_skipped or f"{origin}: {error}."
+            lacking = "a label" if isinstance(error, labels.NoLabel) else "a text"
+            tally.add(origin, skipped(f"without {lacking}"))
             continue
         except ValueError as error:
             if not options.keep_going:
@@ -156,8 +157,8 @@ def _parsed(
             parsed = Parsed(parsing.bad_record(origin, row, str(error)))
         any_parsed = True
         yield parsed
-    if first_without_label and not any_parsed:
-        raise UserError(first_without_label)
+    if first_skipped and not any_parsed:
+        raise UserError(first_skipped)
 
 
 def _rows(

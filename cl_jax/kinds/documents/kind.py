@@ -138,7 +138,7 @@ class Documents(Kind):
     def judge(self, record: Record, gold: Sequence[str], answer: Answer) -> list[Judged]:
         """A pair with two relations is two rows. One across sentences is never found."""
         if record.across_sentences:
-            return [Judged(gold[0], None, 0.0)]
+            return [Judged(next(iter(gold), None), None, 0.0)]
         for scored in answer.get("labels", ()):
             if scored["label"] in gold:
                 return [Judged(scored["label"], scored["label"], scored["score"])]

@@ -32,7 +32,7 @@ def with_training(edit: Edit, encoder: DocumentsEncoder) -> Edit:
     table = _marked(edit.after.table, _WAITING, _with_news(edit))
     version, contexts = edit.after.replace(table=table), waiting_sentences(table)
     method = cast(AgckdPlus, encoder.method)
-    epochs = method.epochs if edit.before.table else method.first_epochs
+    epochs = method.epochs if edit.before.state else method.first_epochs
     if len(contexts) < FEWEST_SENTENCES or not epochs or edit.dry_run:
         return edit._replace(after=version)
 

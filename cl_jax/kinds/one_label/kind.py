@@ -48,7 +48,7 @@ class OneLabel(Kind):
 
     def update(self, edit: Edit, encoder: LoadedEncoder) -> Version:
         version = texts.with_lengths(HeadUpdate(edit, encoder).version(), edit, encoder)
-        return of_texts.with_buckets(version, edit, encoder)
+        return of_texts.with_terms(version, edit, encoder)
 
     def fit(self, version: Version, encoder: LoadedEncoder) -> Rule:
         rule = cross_validation.fit(version, encoder, scoring.state_of(version, encoder))

@@ -5,6 +5,7 @@ issues, 20 Newsgroups, HINT3 and Banking77.
 """
 
 import numpy as np
+from scipy import sparse
 
 from cl_jax.fitting import curve, ridge
 from cl_jax.heads.whitening import FEWEST_ROWS_FOR_GAIN
@@ -20,9 +21,10 @@ from cl_jax.runtime.vectors import unit
 from cl_jax.storage.table import FEATURE
 from cl_jax.storage.version import Version
 
-_BUCKETS = "buckets"
-# Fewer buckets would give a text's words away. So short a text keeps none.
-_FEWEST_BUCKETS = 64
+_TERMS = "terms"
+_NO_TERMS = np.zeros(0, np.uint32)
+_FEWEST_TERMS = 64  # A shorter text keeps none.
+_FEWEST_SHARING = 3
 _MOST_ROWS = 2400
 _FEWEST_A_CLASS = 5
 _PENALTY = 0.3
@@ -37,12 +39,20 @@ _SPREAD_OF_ALLOWANCE = 8.0, 20.0, 10.0
 _FAR_SHARES = np.array([0.35, 0.75])
 
 
-def with_buckets(version: Version, edit: Edit, encoder: LoadedEncoder) -> Version:
-    if version.settings.pairs or encoder.trains:
+def with_terms(version: Version, edit: Edit, encoder: LoadedEncoder) -> Version:
+    """A row keeps only the terms that several rows share, since rare ones would give it away."""
+    if version.settings.pairs:
         return version
-    bags = {d: words.buckets(encoder.as_read(r).text) for d, r in edit.lacking(_BUCKETS).items()}
-    kept = ((d, bag if len(bag) >= _FEWEST_BUCKETS else bag[:0]) for d, bag in bags.items())
-    return version.replace(table=version.table.with_arrays(_BUCKETS, kept))
+    table = version.table
+    bags = {digest: table[digest].arrays[_TERMS] for digest in table.having(_TERMS, table)}
+    new = {d: words.terms(encoder.as_read(r).text) for d, r in edit.lacking(_TERMS).items()}
+    bags |= {digest: bag if len(bag) >= _FEWEST_TERMS else bag[:0] for digest, bag in new.items()}
+    by_group = {table[digest].context: bag for digest, bag in bags.items() if len(bag)}
+    terms, counts = np.unique(np.concatenate([_NO_TERMS, *by_group.values()]), return_counts=True)
+    shared = terms[counts >= _FEWEST_SHARING]
+    kept = {d: shared[words.places_in(shared, bag)] if len(bag) else bag for d, bag in bags.items()}
+    changed = ((d, bag) for d, bag in kept.items() if d in new or len(bag) != len(bags[d]))
+    return version.replace(table=table.with_arrays(_TERMS, changed))
 
 
 def fit(version: Version, tried: Sample, trials: Trials) -> tuple[OneLabelRule, Trials]:
@@ -66,8 +76,8 @@ def fit(version: Version, tried: Sample, trials: Trials) -> tuple[OneLabelRule, 
     _, of_words_factor, of_size = (factors := (factors / factors[0]).round(4)).tolist()
     rule = OneLabelRule(offsets=of_size * smallness if of_size else None)
     if by_words and of_words_factor:
-        scaled = (np.float32(of_words_factor * part) for part in by_words[1:])
-        rule = rule.replace(words=Words(by_words.rarity, *map(np.asarray, scaled)))
+        scaled = (np.float32(of_words_factor * part) for part in by_words[2:])
+        rule = rule.replace(words=Words(*by_words[:2], *map(np.asarray, scaled)))
     scores = np.where(np.isfinite(parts[..., 0]), np.nan_to_num(parts) @ factors, -np.inf)
     trials = trials._replace(gold_score=scores[:, 0], rival_scores=np.sort(scores[:, 1:]))
     if smallness.any():
@@ -114,32 +124,34 @@ def _words(version: Version, tried: Sample) -> tuple[Words, np.ndarray] | None:
     """Fits a ridge regression if most texts are long. Also gives `tried`'s held-out scores."""
     table, names = version.table, version.classes.names()
     most = _MOST_ROWS // len(names)
-    members = [
-        table.having(_BUCKETS, table.having(FEATURE, table.members.get(n, ()))) for n in names
-    ]
+    members = [table.having(_TERMS, table.having(FEATURE, table.members.get(n, ()))) for n in names]
     rows = sorted((d, column) for column, own in enumerate(members) for d in own[:most])
-    bags = [table[digest].arrays[_BUCKETS] for digest, _ in rows]
+    bags = [table[digest].arrays[_TERMS] for digest, _ in rows]
     are_long = 2 * sum(map(np.any, bags)) > len(bags)
     if not (are_long and sum(map(bool, members)) > 1 and most >= _FEWEST_A_CLASS):
         return None
     taught = Sample.of(table, rows, tried.features.shape[1])
-    vectors = np.zeros((len(bags), words.BUCKETS), np.float32)
-    for vector, bag in zip(vectors, bags, strict=True):
-        vector[bag] = 1
-    rarity = (np.log((1 + len(bags)) / (1 + vectors.sum(axis=0))) + 1).astype(np.float32)
-    vectors = unit(vectors * rarity)
+    vocabulary, columns, counts = np.unique(
+        np.concatenate(bags), return_inverse=True, return_counts=True
+    )
+    rarity = (np.log((1 + len(bags)) / (1 + counts)) + 1).astype(np.float32)
+    owners = np.arange(len(bags)).repeat(list(map(len, bags)))
+    lengths = np.sqrt(np.bincount(owners, rarity[columns] ** 2, len(bags)))
+    shape = len(bags), len(vocabulary)
+    vectors = sparse.csr_array((rarity[columns] / lengths[owners], (owners, columns)), shape)
     features = _WEIGHT_OF_FEATURE * taught.features
-    gram = (vectors @ vectors.T + features @ taught.features.T).astype(np.float64)
+    gram = (vectors @ vectors.T).toarray() + features @ taught.features.T
     weights = balancing(taught.columns)[:, None].repeat(len(names), axis=1)
     fitted = ridge.fit_dual(gram, np.eye(len(names))[taught.columns], weights, _PENALTY)
     unseen = [not own for own in members]
     fitted.offsets[unseen] = fitted.held_out[:, unseen] = _SCORE_WITHOUT_WORDS
     dual = fitted.weights.astype(np.float32)
-    found = Words(rarity, vectors.T @ dual, features.T @ dual, fitted.offsets)
+    found = Words(
+        vocabulary, rarity, np.float32(vectors.T @ dual), features.T @ dual, fitted.offsets
+    )
 
-    no_bag = np.zeros(0, np.uint16)
     scores = found.scores(
-        [table[digest].arrays.get(_BUCKETS, no_bag) for digest in tried.digests], tried.features
+        [table[digest].arrays.get(_TERMS, _NO_TERMS) for digest in tried.digests], tried.features
     )
     held_out = dict(zip(taught.digests, fitted.held_out, strict=True))
     return found, np.array([held_out.get(d, x) for d, x in zip(tried.digests, scores, strict=True)])

@@ -7,7 +7,6 @@ import numpy as np
 
 from cl_jax.core.rows import Rows
 from cl_jax.kinds import labelled
-from cl_jax.storage.facts import FILES
 from cl_jax.storage.table import FEATURE, Table
 from cl_jax.storage.version import Version
 
@@ -79,7 +78,7 @@ def with_tokens(table: Table, new: Rows, places: Mapping[bytes, int]) -> Table:
     marks = np.column_stack([new.readout, new.type_start, new.entities.reshape(-1, 4)])
     tokens = ((d, np.append(marks[n], new.tokens[n, : new.lengths[n]])) for d, n in places.items())
     table = table.with_arrays(TOKENS, tokens)
-    kept = {digest for digest, row in table.items() if any(f.source != FILES for f in row.facts)}
+    kept = {digest for digest, row in table.items() if any(f.is_annotation for f in row.facts)}
     kept.update(table.having(TOKENS, table.negatives)[:_NEGATIVES_WITH_TOKENS])
     for digests in table.members.values():
         kept.update(table.having(TOKENS, digests)[:_TOKENS_A_CLASS])

@@ -24,6 +24,7 @@ from cl_jax.runtime.errors import UserError, plural, warn
 from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.record import Record
 from cl_jax.storage.index import Change
+from cl_jax.storage.journal import Journal
 from cl_jax.storage.table import Table
 from cl_jax.storage.version import Version
 
@@ -114,12 +115,8 @@ def learn(
             notices.about_none_labels(labels, before, draft.settings.none_labels)
             if not replace:
                 notices.about_rows(records, draft.table, draft.settings.none_labels)
-            columns = tuple(
-                name for role, name in reading.columns.items() if role.startswith("text")
-            )
-            if len(columns) > 1:
-                draft.settings = dataclasses.replace(draft.settings, text_columns=columns)
-            draft.add(draft.statements(lesson))
+            draft.settings = inputs.with_columns(draft.settings, reading.columns, options)
+            draft.add(draft.statements(lesson), inputs.source_name(records, reading.documents))
             draft.settle()
             name = inputs.file_name(data)
             summary = f"learn {name}: {_what_was_learnt(before, draft.version(), replace)}"
@@ -237,7 +234,8 @@ def relabel(folder: ModelFolder, data: Source, *, dry_run: bool, options: ReadOp
         records = list(inputs.labelled(data, options, version, reading))
         with editing(folder, version) as draft:
             lesson = Lesson(records, reading.documents, corrects=True)
-            draft.add(draft.statements(lesson, only_taught=True))
+            source = inputs.source_name(records, reading.documents)
+            draft.add(draft.statements(lesson, only_taught=True), source)
             draft.settle()
             name = inputs.file_name(data)
             summary = f"relabel {name}: rows moved {_moved(version.table, draft.table)}"
@@ -269,24 +267,34 @@ def forget_classes(folder: ModelFolder, names: Sequence[str], *, dry_run: bool) 
 def forget_rows(
     folder: ModelFolder, data: Source, *, dry_run: bool, options: ReadOptions
 ) -> Outcome:
+    """A file that was taught takes back what it said. Any other has its rows erased."""
     with writing(folder):
         version = folder.version()
-        records = inputs.taught_texts(data, options, version)
-        # An annotation that is waiting to be taught would bring its row back.
-        waiting = 0 if dry_run else folder.erase_waiting(records)
+        records, source = inputs.taught_texts(data, options, version)
+        journal, waiting = Journal.existing(folder.store.folder), []
         with editing(folder, version) as draft:
-            taught = draft.erase(records)
+            draft.offer(records)
+            if source in version.table.sources:
+                draft.retract([source])
+                notices.about_rows_that_stay(records, draft.table)
+            else:
+                # An annotation that is waiting to be taught would bring its row back.
+                waiting = journal.waiting_with([r.text for r in records]) if journal else []
+                taught = draft.erase(records)
+                if not (taught or waiting):
+                    raise UserError(f"No row of {readers.describe(data)} is taught.")
+                if others := [r for r in records if not r.annotated and r.digest() not in taught]:
+                    warn(f"Rows that are not taught: {len(others):,}; see {others[0].origin}.")
             draft.settle()
-            if not (taught or waiting):
-                raise UserError(f"No row of {readers.describe(data)} is taught.")
-            if untaught := [r for r in records if not r.annotated and r.digest() not in taught]:
-                warn(f"Rows that are not taught: {len(untaught):,}; see {untaught[0].origin}.")
             gone = [row for digest, row in version.table.items() if digest not in draft.table]
             sentences, name = sum(row.is_sentence for row in gone), inputs.file_name(data)
             summary = f"forget {name}: rows -{len(gone) - sentences}"
             summary += f", sentences -{sentences}" if sentences else ""
             change = Change(kind="forget", summary=summary, file=name)
-            return end(folder, draft, change, dry_run=dry_run)
+            result = end(folder, draft, change, dry_run=dry_run)
+        if journal and not dry_run:
+            journal.erase(waiting)
+        return result
 
 
 def migrate(
@@ -299,7 +307,8 @@ def migrate(
     with writing(folder):
         old = folder.version()
         sources = (source for item in data for source in inputs.each_source(item))
-        given = {r.digest(): r for item in sources for r in inputs.taught_texts(item, options, old)}
+        named = (inputs.taught_texts(item, options, old).records for item in sources)
+        given = {record.digest(): record for records in named for record in records}
         records = old.table.by_digest(given)
         _require_all_rows(folder, old, records.keys())
 
@@ -311,8 +320,6 @@ def migrate(
                 f"The prefix {old_prefix!r} is dropped. Give --prefix if the new encoder needs it."
             )
         own = kinds.of(old.settings).own_after_migration(old.settings)
-        if (record, own) == (old.settings.encoder, old.settings.own):
-            return outcome(folder.store.find(), changed=False)
         blank = Version.blank(dataclasses.replace(old.settings, encoder=record, own=own, updates=0))
         blank = blank.replace(rule=blank.rule.replace(target=old.rule.target))
         with editing(folder, blank, os.fspath(encoder)) as draft:

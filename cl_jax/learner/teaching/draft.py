@@ -76,7 +76,7 @@ class Draft:
                 )
         return self.kind.facts(lesson, self.version())
 
-    def add(self, statements: Iterable[Statement]) -> None:
+    def add(self, statements: Iterable[Statement], source: str) -> None:
         rows: dict[bytes, Row] = {}
         for digest, fact, record, is_sentence in statements:
             row = rows.get(digest) or self.table.get(digest) or self.before.table.get(digest)
@@ -85,33 +85,39 @@ class Draft:
             if record:
                 self.at_hand[digest] = record
                 row = self._described(row, record)
-            added = facts.with_fact(earlier, fact)
+            added = facts.with_fact(earlier, fact._replace(source=source))
             rows[digest] = dataclasses.replace(row, facts=added)
         self.table = self.table.with_rows(rows)
 
     def retract(self, sources: Collection[str]) -> None:
-        """Takes back all that these annotations have said."""
+        """Takes back all that these sources have said."""
         self.table = self.table.with_facts(
             lambda row: facts.compact(fact for fact in row.facts if fact.source not in sources)
         )
+
+    def offer(self, records: Iterable[Record]) -> None:
+        """Takes the texts of rows that may be about to leave, in case the method needs them."""
+        self.at_hand |= {r.digest(): r for r in records if bool(r.entities) == self.settings.pairs}
 
     def erase(self, records: Sequence[Record]) -> set[bytes]:
         """Removes rows with all their facts, and says which of the records' digests were taught.
 
         A bare sentence stands for all its pairs. So does any pair, if the sentence is a row too.
         """
-        self.at_hand |= {r.digest(): r for r in records if bool(r.entities) == self.settings.pairs}
-        pairs_by_context = collections.defaultdict(list)
+        by_context = collections.defaultdict(list)
         for digest, row in self.table.items():
-            if row.gap:
-                pairs_by_context[row.context].append(digest)
+            if row.gap or row.is_sentence:
+                by_context[row.context].append(digest)
 
         def rows_of(record: Record) -> set[bytes]:
-            sentence = dataclasses.replace(record, entities=None).digest()
-            found = {record.digest(), sentence}
-            if not record.entities or sentence in self.table:
-                found.update(*(pairs_by_context[part] for part in contexts_of(record.text)))
-            return {digest for digest in found if digest in self.table}
+            itself = {digest for digest in [record.digest()] if digest in self.table}
+            # A context ignores spacing, which differs between a text and its tokens.
+            of_sentence = {d for part in contexts_of(record.text) for d in by_context[part]}
+            if (sentence := dataclasses.replace(record, entities=None).digest()) in self.table:
+                of_sentence.add(sentence)
+            if not record.entities or any(self.table[d].is_sentence for d in of_sentence):
+                return of_sentence | itself
+            return itself
 
         gone = {record.digest(): rows_of(record) for record in records}
         self.table = self.table.with_rows(dict.fromkeys(set().union(*gone.values()), Row(())))

@@ -47,6 +47,18 @@ def about_rows(records: Iterable[Record], table: Table, none_labels: Collection[
     _warn_of_each(also_none, "rows are of a class and of none")
 
 
+def about_rows_that_stay(records: Iterable[Record], table: Table) -> None:
+    """Takes the rows of a file that has been forgotten, and the table without its facts."""
+    staying = {record.origin: record for record in records if record.digest() in table}
+    messages = [
+        f"{origin}: {quote(record.text)} stays, since it was also taught from elsewhere."
+        for origin, record in staying.items()
+    ]
+    _warn_of_each(messages, "rows stay")
+    if staying:
+        warn("To erase the rows that stay, run the same command again.")
+
+
 def about_new_classes(classes: ClassTable, new: Collection[str]) -> None:
     look_alikes(classes.names(), new)
     _warn_of_each(list(_typos(classes, new)), "labels may be mistyped")

@@ -132,7 +132,7 @@ def confused(series: Series, most: int = 10) -> Table:
 
 
 def main_tables(comparison: Comparison, everything: bool = False) -> list[Table]:
-    """The accuracy and a summary under each rule and, if asked, the other measures that the runs recorded."""
+    """The accuracy and a summary under each rule and, if asked, the other measures."""
     kinds = [accuracy, summary, differences, *[forgetting, first_task_errors] * everything]
     tables = [kind(comparison, rule) for kind, rule in itertools.product(kinds, comparison.rules)]
     return [table for table in [*tables, *[offsets(comparison)] * everything] if table.rows]

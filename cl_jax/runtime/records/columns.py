@@ -24,7 +24,7 @@ FORMATS = (
 # Those of `ReadOptions` that a user may give, as flags or as keywords, and what each says.
 USER_OPTIONS = {
     "text_column": "the column of the texts; repeat it to join several",
-    "label_column": "the column of the labels",
+    "label_column": "the column of the labels; repeat it for a path such as Billing > Refund",
     "head_column": "the column of the first entities",
     "tail_column": "the column of the second entities",
     "format": f"if the content does not tell: {', '.join(FORMATS)}",
@@ -46,6 +46,7 @@ _NAMES: dict[str, tuple[str, ...]] = {
         "utterance message body content query question review",
         "tokens token",
         "texts sentences",
+        "messages turns conversation conversations dialogue",
     ),
     "label": ("label relation category", "class intent topic labels", "tag target"),
     "head": (
@@ -90,8 +91,9 @@ class ReadOptions:
       format: one of `FORMATS`. By default the content decides.
       split: the part to read, where a file has several, such as `train`.
       more_text: columns whose texts follow `text_column`'s, each on a line of its own.
-      taught_columns: those that a model's taught texts were joined from. Unless the user names a
-        column, a row that has any of them is joined in the same way.
+      taught_columns, taught_labels: the columns that a model's texts and labels came from. Unless
+        the user names others, a row that has them is read in the same way.
+      more_labels: columns whose labels lie under `label_column`'s, as parts of one path.
       keep_going: whether a bad row becomes a record with a `fault`, rather than an error.
       several_labels: whether a row has any number of labels.
       whole_labels: labels that are not to be split, though they hold a separator.
@@ -106,23 +108,25 @@ class ReadOptions:
     format: str | None = None
     split: str | None = None
     more_text: tuple[str, ...] = ()
+    more_labels: tuple[str, ...] = ()
     taught_columns: tuple[str, ...] = ()
+    taught_labels: tuple[str, ...] = ()
     keep_going: bool = False
     several_labels: bool = False
     whole_labels: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "ReadOptions":
-        """Takes a user's options, in which `text_column` may be a list and a name a number."""
+        """Takes a user's options, in which a name may be a number, and two may be lists."""
         for name in sorted(given.keys() - USER_OPTIONS.keys()):
             raise TypeError(f"Unknown option {name!r}. To read a file: {', '.join(USER_OPTIONS)}.")
         if given.get("format") not in (None, *FORMATS):
             raise UserError(f"The format must be one of {', '.join(FORMATS)}.")
         options = {key: _name(value) for key, value in given.items()}
-        text_columns = options.get("text_column")
-        if isinstance(text_columns, list | tuple):
-            options["text_column"] = _name(text_columns[0]) if text_columns else None
-            options["more_text"] = tuple(map(_name, text_columns[1:]))
+        for first, more in (("text_column", "more_text"), ("label_column", "more_labels")):
+            if isinstance(names := options.get(first), list | tuple):
+                options[first] = _name(names[0]) if names else None
+                options[more] = tuple(map(_name, names[1:]))
         return cls(**options)
 
     @property
@@ -161,7 +165,8 @@ def roles(names: tuple[str, ...], options: ReadOptions, labelled: bool) -> dict[
     found = dict(candidates(names, options))
     chosen = _chosen_by_user(options)
     needed = ["text", "label"] if labelled else ["text"]
-    needed += [role for role, name in chosen.items() if name and role != "label"]
+    needed += [role for role, name in chosen.items() if name and not role.startswith("label")]
+    needed += [role for role in chosen if labelled and role.startswith("label ")]
     if not labelled:
         found.pop("label", None)
     elif options.several_labels and "label" not in found and not options.label_column:
@@ -189,7 +194,8 @@ def _missing(role: str, wanted: str | None, names: Sequence[str]) -> str:
 
 def _chosen_by_user(options: ReadOptions) -> dict[str, str | None]:
     chosen = {role: getattr(options, f"{role}_column", None) for role in _NAMES}
-    return chosen | {f"text {number}": name for number, name in enumerate(options.more_text, 2)}
+    chosen |= {f"text {number}": name for number, name in enumerate(options.more_text, 2)}
+    return chosen | {f"label {number}": name for number, name in enumerate(options.more_labels, 2)}
 
 
 @functools.lru_cache(maxsize=256)
@@ -221,11 +227,15 @@ def _candidates(names: tuple[str, ...], options: ReadOptions) -> Mapping[str, li
 
 def _with_taught_columns(names: Sequence[str], options: ReadOptions) -> ReadOptions:
     folded = set(map(fold, names))
-    present = [name for name in options.taught_columns if fold(name) in folded]
-    is_joined_already = "text" in folded and "text" not in map(fold, options.taught_columns)
-    if options.text_column or is_joined_already or not present:
-        return options
-    return dataclasses.replace(options, text_column=present[0], more_text=tuple(present[1:]))
+    texts = [name for name in options.taught_columns if fold(name) in folded]
+    # `suggest` and `rows` write the joined columns as one, under the usual name.
+    is_joined = len(options.taught_columns) > 1 and "text" in folded - set(map(fold, texts))
+    if texts and not (options.text_column or is_joined):
+        options = dataclasses.replace(options, text_column=texts[0], more_text=tuple(texts[1:]))
+    labels = options.taught_labels
+    if labels and not options.label_column and folded.issuperset(map(fold, labels)):
+        options = dataclasses.replace(options, label_column=labels[0], more_labels=labels[1:])
+    return options
 
 
 def _among(folded: Sequence[tuple[str, str]], wanted: set[str]) -> list[str]:

@@ -166,12 +166,20 @@ def _whole_number(entity: str, value: Any) -> int:
     return int(match[1])
 
 
+def is_named_once(name: str, text: str) -> bool:
+    return bool(name.strip()) and len(_places_of_name(name, text)) == 1
+
+
+def _places_of_name(name: str, text: str) -> list[Span]:
+    name = name.strip()
+    return _places(name, text, ignore_case=False) or _places(name, text, ignore_case=True)
+
+
 def _find(entity: str, name: str, text: str) -> Span:
     """Finds a name's one place as whole words, in its exact case if it can be."""
     if not name.strip():
         raise ValueError(f"the {entity} is empty")
-    places = _places(name.strip(), text, ignore_case=False)
-    places = places or _places(name.strip(), text, ignore_case=True)
+    places = _places_of_name(name, text)
     if len(places) == 1:
         return places[0]
     count = f"{len(places)} times" + (" or more" if len(places) == _PLACES_COUNTED else "")

@@ -4,13 +4,14 @@ import ast
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from .. import limits
 from ..errors import quote
 from .cells import as_text, is_empty, whole_characters
 
+STEP = " > "  # Between a class and its parent.
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # A list or tuple of texts, as Python or NumPy prints it.
 _PRINTED_LIST = re.compile(rf"[\[(]\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)+[\])]")
@@ -49,6 +50,11 @@ def one_label(cell: Any) -> str:
             "a new model with --several-labels"
         )
     return labels[0]
+
+
+def path(cells: Iterable[Any]) -> str:
+    """Joins a row's cells from the broadest to the narrowest. The last ones may be empty."""
+    return class_name(STEP.join(one_label(cell).strip() for cell in cells if not is_empty(cell)))
 
 
 def several(cell: Any, whole: Collection[str] = ()) -> tuple[str, ...]:
@@ -126,7 +132,7 @@ def _parsed(cell: str) -> Any:
 def _in_object(cell: Mapping[str, Any]) -> list[str]:
     paths = cell.get("taxonomy")
     if isinstance(paths, list) and all(isinstance(path, list) for path in paths):
-        return [class_name(" > ".join(map(str, path))) for path in paths]
+        return [class_name(STEP.join(map(str, path))) for path in paths]
     keys = [key for key in _LABEL_KEYS if key in cell]
     if len(keys) != 1 or "start" in cell:
         raise _not_a_name(dict(cell))

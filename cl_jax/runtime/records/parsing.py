@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .. import limits
 from ..errors import UserError, quote, warn
-from . import columns, entities, labels
+from . import chats, columns, entities, labels
 from .cells import Row, Unreadable, as_text, is_empty, whole_characters
 from .columns import MissingColumn, ReadOptions
 from .entities import Span
@@ -14,6 +14,10 @@ from .record import Record
 
 # Label Studio's short exports have these columns, and no label in a row that got no choice.
 _LABELLING_TOOL_COLUMNS = {"annotation_id", "lead_time"}
+
+
+class NoText(ValueError):
+    """The row has nothing to learn from."""
 
 
 class Parsed(NamedTuple):
@@ -64,7 +68,9 @@ def parse(origin: str, fields: Any, options: ReadOptions, labelled: bool) -> Par
     row_id = str(cells["id"]) if isinstance(cells.get("id"), str | numbers.Integral) else None
     if "text 2" in cells:
         cells["text"] = joined_text(cells)
-    if not labelled and is_empty(cells["text"]):
+    if is_empty(cells["text"]):
+        if labelled:
+            raise NoText("the text is empty")
         return Parsed(Record("", None, "", row_id, origin, fields))
 
     is_tacred = columns.fold(roles.get("head_start")) == "subjstart"
@@ -80,6 +86,8 @@ def parse(origin: str, fields: Any, options: ReadOptions, labelled: bool) -> Par
         spelling = next(iter(all_labels), "")
     elif labelled:
         spelling = _label(cells["label"], fields)
+        if "label 2" in cells:
+            spelling = labels.path(cell for role, cell in cells.items() if role.startswith("label"))
     types = (_type(cells, "head"), _type(cells, "tail")) if spans else (None, None)
     record = Record(text, spans, spelling.strip(), row_id, origin, fields, types, labels=all_labels)
     mended = whole_text != given_text and whole_text.count("\ufffd") > given_text.count("\ufffd")
@@ -103,7 +111,7 @@ def by_role(
 def joined_text(cells: Mapping[str, Any]) -> str:
     """Puts the cells of all text columns on lines of their own."""
     parts = [cell for role, cell in cells.items() if role.startswith("text")]
-    return "\n".join(as_text("text", part) for part in parts if not is_empty(part))
+    return "\n".join(as_text("text", chats.transcript(x) or x) for x in parts if not is_empty(x))
 
 
 def _roles_or_no_label(
@@ -138,6 +146,8 @@ def _several_labels(
         )
     if is_empty(cells.get("label")) and is_annotated and not _has_annotation(fields):
         raise labels.NoLabel("the label is empty")
+    if "label 2" in cells:
+        raise ValueError("with several labels a row, write each path whole in one --label-column")
     return labels.several(cells.get("label"), options.whole_labels)
 
 
@@ -167,6 +177,7 @@ def _text_and_tokens(cells: Mapping[str, Any], is_tacred: bool) -> tuple[str, li
     tokens = None
     if not isinstance(source, str) and hasattr(source, "tolist"):
         source = source.tolist()
+    source = chats.transcript(source) or source
     if isinstance(source, list | tuple):
         if not all(isinstance(token, str) for token in source):
             raise ValueError("each token must be a string")

@@ -10,7 +10,7 @@ from .familiarity import Familiarity
 from .gates import Gates
 from .nearness import Nearness
 from .rule import RULED_OUT, Arrays, Inputs, Json, Rule, named, under
-from .words import Words, buckets
+from .words import Words, terms
 
 _GATE_KEYS = "active", "anchors", "opposed", "center", "weights", "offsets"
 _SPACE_KEYS = "center", "whitener", "directions", "gains", "log_lengths", "span", "explained"
@@ -122,7 +122,7 @@ class OneLabelRule(Rule):
         if self.offsets is not None:
             scores = scores + self.offsets
         if self.words:
-            scores = scores + self.words.scores(list(map(buckets, inputs.texts)), inputs.features)
+            scores = scores + self.words.scores(list(map(terms, inputs.texts)), inputs.features)
         scores = np.where(inputs.fits, scores, scores - RULED_OUT)
         best = scores.argmax(axis=1)
         familiarity = self.space.of(placed) + self.allowance(best)
