@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cl_jax.data import readers
-from cl_jax.kinds.kind import Choices
 from cl_jax.learner import memory
+from cl_jax.learner.kinds.kind import Choices
 from cl_jax.runtime.errors import UserError, needs_extra
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.records.columns import ReadOptions

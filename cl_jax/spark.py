@@ -87,7 +87,7 @@ def predict_udf(
 
 def _shipped(folder: Path, session: "SparkSession") -> str:
     """Adds the export to the session as an archive, under a name that its content decides."""
-    from cl_jax.export import code
+    from cl_jax.learner.export import code
 
     files = [
         path

@@ -13,7 +13,7 @@ import pytest
 from cl_jax import Learner
 from cl_jax._util import process
 from cl_jax.data.benchmarks import demo
-from cl_jax.loading import presets
+from cl_jax.learner.loading import presets
 from tests.helpers import (
     FILLER,
     TOPICS,

@@ -19,8 +19,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from cl_jax import Learner, UserError, cli, configs, methods
-from cl_jax.loading import presets
-from cl_jax.loading.presets import DEFAULT_ENCODERS
+from cl_jax.learner.loading import presets
+from cl_jax.learner.loading.presets import DEFAULT_ENCODERS
 from cl_jax.models import architectures
 from cl_jax.runs import results
 from cl_jax.runs.report import comparison

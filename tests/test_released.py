@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from cl_jax import Learner, cli
+from cl_jax.learner.storage.journal import Journal
 from cl_jax.runs import results
 from cl_jax.runtime import export as runtime
-from cl_jax.storage.journal import Journal
 from tests.helpers import arguments, assert_close
 
 SAVED = Path(__file__).parent / "saved"

@@ -3,19 +3,19 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from cl_jax.data import readers, writing
+from cl_jax.data import readers
 from cl_jax.data.readers import Source
-from cl_jax.learner import history, inputs
+from cl_jax.learner import history, inputs, writing
 from cl_jax.learner.folder import ModelFolder
-from cl_jax.quality import audit as auditing
-from cl_jax.quality import suggestion
-from cl_jax.quality.results import Advice
+from cl_jax.learner.quality import audit as auditing
+from cl_jax.learner.quality import suggestion
+from cl_jax.learner.quality.results import Advice
+from cl_jax.learner.storage.version import Settings, Version
 from cl_jax.runtime.errors import UserError, warn
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.records import columns
 from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.record import Record
-from cl_jax.storage.version import Settings, Version
 
 _COLUMNS = "text", "label", "suggested", "score", "second_guess", "third_guess"
 _AUDIT_NOTES = {

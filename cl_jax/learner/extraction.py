@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cl_jax.data import writing
 from cl_jax.data.readers import Source, lines, sources
-from cl_jax.learner import graph, graph_files
+from cl_jax.learner import graph, graph_files, writing
 from cl_jax.runtime.answers import Entity, Extraction
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.extraction import EntityFinder, Finding

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 from cl_jax._util import process
 from cl_jax.learner.results import Outcome
+from cl_jax.learner.storage import formats, upgrade
+from cl_jax.learner.storage.index import Change, Entry
+from cl_jax.learner.storage.journal import Journal
+from cl_jax.learner.storage.store import Store
+from cl_jax.learner.storage.version import Settings, Version
 from cl_jax.runtime.errors import UserError
-from cl_jax.storage import formats, upgrade
-from cl_jax.storage.index import Change, Entry
-from cl_jax.storage.journal import Journal
-from cl_jax.storage.store import Store
-from cl_jax.storage.version import Settings, Version
 
 if TYPE_CHECKING:  # These need JAX, so the methods import them only when a text is to be read.
-    from cl_jax.loading.encoder import LoadedEncoder
-    from cl_jax.loading.pipeline import ModelPipeline
+    from cl_jax.learner.loading.encoder import LoadedEncoder
+    from cl_jax.learner.loading.pipeline import ModelPipeline
 
 
 class ModelFolder:
@@ -65,7 +65,7 @@ class ModelFolder:
         process.require_unforked()
         last = self._last_pipeline
         if last is None or last[0] != entry.sha256:
-            from cl_jax import kinds
+            from cl_jax.learner import kinds
 
             with self._loading:
                 last = self._last_pipeline
@@ -78,7 +78,7 @@ class ModelFolder:
 
     def encoder(self, settings: Settings, name: str | None = None) -> "LoadedEncoder":
         """`name` says where it is, in place of `encoder_name`."""
-        from cl_jax import kinds
+        from cl_jax.learner import kinds
 
         process.require_unforked()
         self.require_method(settings.method["name"])
@@ -108,7 +108,7 @@ class ModelFolder:
         return formats.from_arrays(upgrade.upgraded(self.store.read(entry)))
 
     def _encoder_files(self, settings: Settings, copy: str | None) -> Path:
-        from cl_jax.loading import presets
+        from cl_jax.learner.loading import presets
 
         try:
             return presets.find(settings.encoder, settings.pairs, copy)
@@ -119,7 +119,7 @@ class ModelFolder:
 
     def _is_of_another_version(self, copy: str, tried: Settings) -> bool:
         """Says whether a name stands for the encoder on the other side of a migration."""
-        from cl_jax.loading import presets
+        from cl_jax.learner.loading import presets
 
         seen = [tried.encoder]
         for entry in self.store.index().versions:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from cl_jax._util import atomic
-from cl_jax.data import writing
-from cl_jax.data.writing.cells import as_json
+from cl_jax.learner import writing
 from cl_jax.learner.graph import Edge, Graph, Node
+from cl_jax.learner.writing.cells import as_json
 from cl_jax.runtime.errors import UserError, needs_extra
 
 Writer = Callable[[Graph, Path], None]

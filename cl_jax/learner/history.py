@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from cl_jax.data import writing
+from cl_jax.learner import writing
 from cl_jax.learner.folder import ModelFolder, outcome
 from cl_jax.learner.inputs import NOT_KEPT, class_name
 from cl_jax.learner.results import ClassInfo, Info, KeptRow, Outcome, VersionInfo
+from cl_jax.learner.storage import formats
+from cl_jax.learner.storage.index import Entry
+from cl_jax.learner.storage.version import Version
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.records.labels import joined
-from cl_jax.storage import formats
-from cl_jax.storage.index import Entry
-from cl_jax.storage.version import Version
 
 
 def parent_of(entry: Entry) -> int:

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from cl_jax.data import readers
 from cl_jax.data.readers import Reading, Source
+from cl_jax.learner.storage.facts import FILE
+from cl_jax.learner.storage.table import context_of
+from cl_jax.learner.storage.version import Settings, Version
 from cl_jax.runtime.errors import UserError, warn
 from cl_jax.runtime.records import labels, sentences
 from cl_jax.runtime.records.columns import ReadOptions, fold
 from cl_jax.runtime.records.documents import Document
 from cl_jax.runtime.records.record import Record
-from cl_jax.storage.facts import FILE
-from cl_jax.storage.table import context_of
-from cl_jax.storage.version import Settings, Version
 
 NOT_KEPT = "This model stores none: teach a new one with --keep-rows"
 # The last two are those of our own tables, in which a person may have mended the model's guesses.

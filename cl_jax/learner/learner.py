@@ -12,13 +12,13 @@ from typing import Any
 
 from cl_jax.data import readers
 from cl_jax.data.readers import Source
-from cl_jax.data.writing import Target
-from cl_jax.export import Exported
 from cl_jax.learner import extraction, history, inputs, prediction
+from cl_jax.learner.export import Exported
 from cl_jax.learner.extraction import Finders, Names
 from cl_jax.learner.folder import ModelFolder
+from cl_jax.learner.quality.results import Advice, Difference, Evaluation
 from cl_jax.learner.results import Calibrated, Info, KeptRow, Outcome
-from cl_jax.quality.results import Advice, Difference, Evaluation
+from cl_jax.learner.writing import Target
 from cl_jax.runtime.answers import Answer, AnswerOptions, Extraction
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.records.columns import ReadOptions
@@ -90,7 +90,7 @@ class Learner:
           none_share: the share of rows to be predicted that are out of scope, between 0 and 1.
           replace: whether a taught text takes its label here in place of its old one.
         """
-        from cl_jax.kinds.kind import Choices
+        from cl_jax.learner.kinds.kind import Choices
         from cl_jax.learner.teaching import commands
 
         none_labels = none if isinstance(none, list | tuple | set) else [none]
@@ -135,7 +135,7 @@ class Learner:
           closed: True refuses from now on any label that is not listed, and False lifts that.
           relations: whether a new model reads entity pairs.
         """
-        from cl_jax.kinds.kind import Choices
+        from cl_jax.learner.kinds.kind import Choices
         from cl_jax.learner.teaching import commands
 
         choices = Choices(
@@ -413,7 +413,7 @@ class Learner:
         It returns the export's `agreement` with the model: on the rows of `check`, or else on kept
         rows, or else on made-up ones.
         """
-        from cl_jax import export
+        from cl_jax.learner import export
 
         number = self._folder.store.find(version).number
         pipeline, reading = self._folder.pipeline(number), ReadOptions.of(options)
@@ -449,7 +449,7 @@ class Learner:
           label_studio: whether to be an ML backend of Label Studio too.
           teach: whether its annotations become new versions.
         """
-        from cl_jax import serving
+        from cl_jax.learner import serving
         from cl_jax.runtime.server.access import Access
 
         serving.serve(

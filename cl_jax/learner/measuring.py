@@ -2,24 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 
-from cl_jax.data import readers, writing
+from cl_jax.data import readers
 from cl_jax.data.readers import Source
-from cl_jax.learner import history, inputs, prediction
+from cl_jax.learner import history, inputs, prediction, writing
 from cl_jax.learner.folder import ModelFolder
+from cl_jax.learner.loading.pipeline import ModelPipeline
+from cl_jax.learner.quality import calibration, difference, evaluation, page, raw
+from cl_jax.learner.quality.judged import Judge, JudgedRow
+from cl_jax.learner.quality.results import Difference, Evaluation
 from cl_jax.learner.results import Calibrated
+from cl_jax.learner.storage.index import Change
+from cl_jax.learner.storage.version import Version
 from cl_jax.learner.teaching import notices
-from cl_jax.loading.pipeline import ModelPipeline
-from cl_jax.quality import calibration, difference, evaluation, page, raw
-from cl_jax.quality.judged import Judge, JudgedRow
-from cl_jax.quality.results import Difference, Evaluation
 from cl_jax.runtime.answers import AnswerOptions
 from cl_jax.runtime.errors import UserError, warn
 from cl_jax.runtime.extraction import Extractor, Finding
 from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.rules.rule import PrecisionTarget
-from cl_jax.storage.index import Change
-from cl_jax.storage.version import Version
 
 # `calibrate` considers every answer that scores so much.
 _LOWEST_SCORE = 0.0

@@ -11,22 +11,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from cl_jax import kinds
 from cl_jax._util import process
-from cl_jax.kinds.kind import Choices, Lesson
-from cl_jax.learner import inputs
+from cl_jax.learner import inputs, kinds
 from cl_jax.learner.folder import ModelFolder
+from cl_jax.learner.kinds.kind import Choices, Lesson
+from cl_jax.learner.loading import presets
+from cl_jax.learner.loading.encoder import LoadedEncoder
+from cl_jax.learner.loading.pipeline import ModelPipeline
+from cl_jax.learner.storage import formats, upgrade
+from cl_jax.learner.storage.index import FORMAT, Change
+from cl_jax.learner.storage.version import Settings, Version
 from cl_jax.learner.teaching import notices
 from cl_jax.learner.teaching.draft import Draft
-from cl_jax.loading import presets
-from cl_jax.loading.encoder import LoadedEncoder
-from cl_jax.loading.pipeline import ModelPipeline
 from cl_jax.runtime.chunks import chunks, rows_at_once
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.records.record import Record
-from cl_jax.storage import formats, upgrade
-from cl_jax.storage.index import FORMAT, Change
-from cl_jax.storage.version import Settings, Version
 
 # The last two that were used. Cross-validation would otherwise load one for every fold.
 _encoders: list[LoadedEncoder] = []

@@ -4,10 +4,10 @@ import collections
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from cl_jax.data import writing
 from cl_jax.data.readers import Source
-from cl_jax.learner import history, inputs, quick_start
+from cl_jax.learner import history, inputs, quick_start, writing
 from cl_jax.learner.folder import ModelFolder
+from cl_jax.learner.storage.version import Version
 from cl_jax.runtime.answers import Answer, AnswerOptions, Scored
 from cl_jax.runtime.chunks import chunks, rows_at_once
 from cl_jax.runtime.errors import plural, warn
@@ -16,7 +16,6 @@ from cl_jax.runtime.pipeline import Pipeline
 from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.labels import joined
 from cl_jax.runtime.records.record import Record
-from cl_jax.storage.version import Version
 
 STALE_PROMISE = (
     "The model has changed since its threshold was set for a precision of {:g}%, so that promise "

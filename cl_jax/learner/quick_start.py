@@ -18,13 +18,13 @@ import numpy as np
 
 from cl_jax._util import atomic, cache, process
 from cl_jax.data.readers import Source
+from cl_jax.learner.storage.index import Entry
+from cl_jax.learner.storage.store import DERIVED, Store
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.export import Export, import_onnxruntime
-from cl_jax.storage.index import Entry
-from cl_jax.storage.store import DERIVED, Store
 
 if TYPE_CHECKING:
-    from cl_jax.loading.pipeline import ModelPipeline
+    from cl_jax.learner.loading.pipeline import ModelPipeline
 
 _MOST_BYTES = 2**16
 _MOST_ROWS = 256
@@ -70,7 +70,7 @@ def save(store: Store, entry: Entry, pipeline: "ModelPipeline") -> None:
     if pipeline.weights is not encoder.frozen or pipeline.own_scores or pipeline.passes:
         return
     import_onnxruntime()
-    from cl_jax.export import files
+    from cl_jax.learner.export import files
 
     settings, rule = files.contents(pipeline, entry.number, int8=False)
     described = cache.code_checksum(), encoder.settings.encoder, encoder.model.blueprint
@@ -89,7 +89,7 @@ def save(store: Store, entry: Entry, pipeline: "ModelPipeline") -> None:
 
 
 def _write_program(pipeline: "ModelPipeline", folder: Path) -> None:
-    from cl_jax.export import files
+    from cl_jax.learner.export import files
 
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as name:

@@ -14,7 +14,6 @@ from cl_jax.core import losses
 from cl_jax.core.arrays import rank_in_class
 from cl_jax.core.memory import most_typical
 from cl_jax.core.rows import Rows
-from cl_jax.heads.prototypes import Prototypes
 from cl_jax.method import (
     Encoder,
     Features,
@@ -27,6 +26,7 @@ from cl_jax.method import (
     with_class_means,
 )
 from cl_jax.methods.analytic import Analytic
+from cl_jax.models.heads.prototypes import Prototypes
 from cl_jax.models.protocol import Model
 
 # Of a large new class, so many rows serve to aim at and to measure drift.

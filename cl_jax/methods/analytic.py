@@ -4,7 +4,6 @@ import dataclasses
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from cl_jax.heads.discriminant import Discriminant
 from cl_jax.method import (
     Encoder,
     Features,
@@ -16,6 +15,7 @@ from cl_jax.method import (
     Task,
     with_rows_added,
 )
+from cl_jax.models.heads.discriminant import Discriminant
 from cl_jax.models.pretrained import Pretrained
 
 

@@ -12,7 +12,6 @@ import optax
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from cl_jax.core import losses
-from cl_jax.heads.prototypes import Prototypes
 from cl_jax.method import (
     Encoder,
     Method,
@@ -26,6 +25,7 @@ from cl_jax.method import (
     with_stored_means,
     with_typical_rows,
 )
+from cl_jax.models.heads.prototypes import Prototypes
 from cl_jax.models.protocol import Model
 
 _LARGEST_GRADIENT = 10.0

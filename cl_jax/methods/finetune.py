@@ -13,8 +13,8 @@ from cl_jax import transforms
 from cl_jax.core import losses
 from cl_jax.core.memory import most_typical
 from cl_jax.core.rows import Rows
-from cl_jax.heads.prototypes import Prototypes
 from cl_jax.method import Encoder, Method, Phase, Setup, Sizes, State, Task, with_class_means
+from cl_jax.models.heads.prototypes import Prototypes
 from cl_jax.models.protocol import Model
 
 

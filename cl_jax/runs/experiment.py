@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from cl_jax._util.compiler import Arithmetic
 from cl_jax.configs import Settings
 from cl_jax.data.example import parts_of
-from cl_jax.inference.devices import Devices, Mode
 from cl_jax.method import Model, Rows, Sizes
 from cl_jax.models import pretrained
 from cl_jax.models.transformer import TransformerClassifier, TransformerConfig
@@ -17,6 +16,7 @@ from cl_jax.runs.corpus import Corpus, load_corpus
 from cl_jax.runs.evaluation import TestSet
 from cl_jax.runs.order import Stream
 from cl_jax.runtime.errors import UserError
+from cl_jax.training.devices import Devices, Mode
 from cl_jax.training.trainer import Trainer
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from cl_jax import configs, methods
 from cl_jax._util import atomic
 from cl_jax.core import metrics
+from cl_jax.learner.storage import upgrade
 from cl_jax.runtime.errors import UserError
-from cl_jax.storage import upgrade
 
 FORMAT = 1
 NAME = "results.json"

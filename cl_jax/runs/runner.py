@@ -14,7 +14,6 @@ from jax.experimental import multihost_utils
 
 from cl_jax._util import provenance
 from cl_jax.configs import Settings
-from cl_jax.inference.devices import Mode
 from cl_jax.method import Method
 from cl_jax.models import hub
 from cl_jax.runs import order, results, traces
@@ -23,6 +22,7 @@ from cl_jax.runs.experiment import Experiment, build
 from cl_jax.runs.results import Results, Run
 from cl_jax.runtime.errors import UserError
 from cl_jax.training import checkpoint
+from cl_jax.training.devices import Mode
 
 
 def checkpoints(workdir: Path, number: int) -> Path:

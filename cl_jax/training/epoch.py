@@ -12,11 +12,11 @@ import optax
 from cl_jax import steps
 from cl_jax.core.arrays import Array, Params, PyTree
 from cl_jax.core.rows import Batch, Rows
-from cl_jax.inference.devices import Devices
-from cl_jax.inference.lower_cache import with_states
 from cl_jax.method import Loss, LossInputs, Objective, Phase, Prototypes
 from cl_jax.models.protocol import Model
 from cl_jax.training import weights
+from cl_jax.training.devices import Devices
+from cl_jax.training.lower_cache import with_states
 
 
 class Step(NamedTuple):

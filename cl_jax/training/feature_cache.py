@@ -10,10 +10,10 @@ import numpy as np
 from cl_jax import transforms
 from cl_jax.core.arrays import Params
 from cl_jax.core.rows import Rows
-from cl_jax.inference.engine import Engine
-from cl_jax.inference.scoring import Scoring, scorer_of
 from cl_jax.method import Loss, Method, Objective, Sizes, State
 from cl_jax.training import weights
+from cl_jax.training.engine import Engine
+from cl_jax.training.scoring import Scoring, scorer_of
 
 _SCORED_AT_ONCE = 256
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from cl_jax.core.arrays import Params
 from cl_jax.core.memory import Memory
-from cl_jax.heads.head import Head
-from cl_jax.inference.devices import Devices
 from cl_jax.method import Prototypes, Setup, Sizes, State
+from cl_jax.models.heads.head import Head
+from cl_jax.training.devices import Devices
 
 
 def blank(setup: Setup, sizes: Sizes, width: int, trained: Params, max_length: int) -> State:

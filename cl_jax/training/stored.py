@@ -14,8 +14,8 @@ import numpy as np
 from cl_jax.core.arrays import PyTree
 from cl_jax.core.memory import Memory
 from cl_jax.core.rows import Rows
-from cl_jax.heads.discriminant import Discriminant
 from cl_jax.method import Prototypes, State
+from cl_jax.models.heads.discriminant import Discriminant
 
 # For each class, the stored key and the field that it holds. Any other container, such as a dict
 # of params, an optax state or a user's own head, is stored under its own paths.

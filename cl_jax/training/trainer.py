@@ -12,11 +12,11 @@ from cl_jax._util import heap
 from cl_jax._util.compiler import Program
 from cl_jax.core.arrays import Params, PyTree
 from cl_jax.core.rows import Rows
-from cl_jax.inference.devices import Devices, ahead
-from cl_jax.inference.engine import Engine
 from cl_jax.method import Loss, Method, Objective, Phase, Sizes, State, Task
 from cl_jax.models.protocol import Model
 from cl_jax.training import states, weights
+from cl_jax.training.devices import Devices, ahead
+from cl_jax.training.engine import Engine
 from cl_jax.training.epoch import Epoch, Fixed, Training
 from cl_jax.training.feature_cache import CachedEncoder
 

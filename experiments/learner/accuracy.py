@@ -23,8 +23,8 @@ from cl_jax import Learner
 from cl_jax._util import process, provenance
 from cl_jax.core.arrays import rank_in_class
 from cl_jax.data import readers
+from cl_jax.learner.storage.version import DEFAULT_OUT_OF_SCOPE_SHARE
 from cl_jax.runtime.records.columns import ReadOptions
-from cl_jax.storage.version import DEFAULT_OUT_OF_SCOPE_SHARE
 
 Rows = Sequence[tuple[str, str]]
 _SHOTS, _DRAWS, _UNTAUGHT, _COMMANDS = 5, 5, 20, 7

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cl_jax.core.rows import Rows
-from cl_jax.inference.engine import Engine
+from cl_jax.training.engine import Engine
 
 Encode = Callable[[Engine, Any, Rows], np.ndarray]
 

@@ -25,7 +25,7 @@ from accuracy import read, shots
 
 from cl_jax import Learner
 from cl_jax._util import process, provenance
-from cl_jax.loading.presets import DEFAULT_ENCODERS
+from cl_jax.learner.loading.presets import DEFAULT_ENCODERS
 from cl_jax.runtime import export as exports
 
 Side = Callable[[list[str]], Any]

@@ -20,7 +20,7 @@ import numpy as np
 
 from cl_jax import Learner
 from cl_jax._util import process, provenance
-from cl_jax.storage.index import Change
+from cl_jax.learner.storage.index import Change
 
 Documents = list[dict[str, Any]]
 _SENTENCES = 100

@@ -24,7 +24,7 @@ from accuracy import Rows, command, read, shots, write
 
 from cl_jax import Learner
 from cl_jax._util import process, provenance
-from cl_jax.loading.presets import DEFAULT_ENCODERS
+from cl_jax.learner.loading.presets import DEFAULT_ENCODERS
 
 _ROUNDS = 5
 _held: dict[str, Any] = {}

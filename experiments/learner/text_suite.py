@@ -24,7 +24,7 @@ from text_data import OUT_OF_SCOPE, Rows
 
 from cl_jax import Learner
 from cl_jax._util import process, provenance
-from cl_jax.loading.presets import DEFAULT_ENCODERS
+from cl_jax.learner.loading.presets import DEFAULT_ENCODERS
 
 # Few and many rows a class, or for NLU++ in all.
 SIZES = {

@@ -21,7 +21,7 @@ from sklearn import linear_model, metrics, multiclass, preprocessing
 
 from cl_jax import DataWarning, Learner
 from cl_jax._util import process, provenance
-from cl_jax.loading.presets import DEFAULT_ENCODERS
+from cl_jax.learner.loading.presets import DEFAULT_ENCODERS
 
 Tagged = list[dict[str, Any]]
 

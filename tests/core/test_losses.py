@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cl_jax.core import losses
-from cl_jax.heads.prototypes import Prototypes
+from cl_jax.models.heads.prototypes import Prototypes
 
 SCORES = jnp.array([[0.5, 0.6, 0.35, 0.1, -jnp.inf], [0.0, 0.9, 0.3, 0.2, -jnp.inf]])
 LABELS = jnp.array([0, 1])

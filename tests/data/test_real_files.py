@@ -21,7 +21,8 @@ from odf import table as odf_table
 from odf import text as odf_text
 
 from cl_jax import DataWarning, UserError
-from cl_jax.data import readers, writing
+from cl_jax.data import readers
+from cl_jax.learner import writing
 from cl_jax.runtime import limits
 from cl_jax.runtime.records import sentences
 from cl_jax.runtime.records.columns import ReadOptions

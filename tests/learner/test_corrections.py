@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from cl_jax import DataWarning, Learner, UserError, cli
-from cl_jax.quality import topics
+from cl_jax.learner.quality import topics
 from cl_jax.runtime.vectors import unit
 from tests.data.test_readers import saved, table
 from tests.helpers import TOPICS, pair_rows, text_rows

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from cl_jax import DataWarning, Learner, UserError, cli
-from cl_jax.inference.sentences import SentenceEngine
 from cl_jax.runtime import export as runtime
+from cl_jax.training.sentences import SentenceEngine
 from tests import encoders
 from tests.helpers import FILLER, TOPICS, assert_close, documents, write_encoder
 

@@ -3,7 +3,7 @@
 import pytest
 
 from cl_jax import DataWarning, Learner, UserError, cli
-from cl_jax.loading import presets
+from cl_jax.learner.loading import presets
 from tests.helpers import FILLER, TOPICS, assert_close, text_rows, write_encoder
 
 THAI = ["\u0e01\u0e02\u0e04", "\u0e07\u0e08\u0e09"]

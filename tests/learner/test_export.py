@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cl_jax import UserError, cli
-from cl_jax.export import fused
+from cl_jax.learner.export import fused
 from cl_jax.runtime import export as runtime
 from tests.helpers import FILLER, TOPICS, assert_close, documents, text_rows
 

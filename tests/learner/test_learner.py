@@ -217,7 +217,7 @@ def test_a_trained_method_takes_every_edit(encoder, tmp_path, method):
 @pytest.mark.parametrize(
     ("act", "message"),
     [
-        (lambda m: m.learn([("worda", "new"), ("", "new")]), "record 2: the text is empty"),
+        (lambda m: m.learn([("worda", "new"), ("wordb", "")]), "record 2: the label is empty"),
         (lambda m: m.learn([]), "no rows"),
         (lambda m: m.learn(pair_rows(["topica"])), "this model reads plain texts"),
         (lambda m: m.learn(TEST, method="agckd"), "The model's method is analytic"),

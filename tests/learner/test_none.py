@@ -1,9 +1,9 @@
 import pytest
 
 from cl_jax import DataWarning, UserError
-from cl_jax.kinds.kind import Judged
-from cl_jax.quality import evaluation
-from cl_jax.quality.judged import JudgedRow
+from cl_jax.learner.kinds.kind import Judged
+from cl_jax.learner.quality import evaluation
+from cl_jax.learner.quality.judged import JudgedRow
 from cl_jax.runtime.records.record import Record
 from tests.helpers import TOPICS, assert_close, text_rows
 

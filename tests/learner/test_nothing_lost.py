@@ -9,8 +9,8 @@ import pytest
 import safetensors.numpy
 
 from cl_jax import DataWarning, UserError
+from cl_jax.learner.storage.journal import Annotation, Journal
 from cl_jax.runtime.rules import words
-from cl_jax.storage.journal import Annotation, Journal
 from tests.helpers import FILLER, TOPICS, assert_close, documents, text_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::cl_jax.DataWarning")
@@ -122,9 +122,7 @@ def test_one_stray_byte_is_named_by_its_line(model, tmp_path, place):
 @pytest.mark.parametrize(
     "chat",
     [
-        lambda text: {
-            "messages": [{"role": "user", "content": text}, {"role": "tool", "content": None}]
-        },
+        lambda text: {"messages": [{"role": "user", "content": text}, CALL]},
         lambda text: {"turns": [["agent", "worda"], ["customer", text]]},
     ],
 )

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from cl_jax import Learner, UserError
-from cl_jax.storage.index import Change
-from cl_jax.storage.store import Store
+from cl_jax.learner.storage.index import Change
+from cl_jax.learner.storage.store import Store
 
 CHANGE = Change(kind="save")
 # Saves a version in a child for each line of input, and kills it at that call on the file system.
@@ -21,8 +21,8 @@ KILLER = """
 import os, signal, sys
 from pathlib import Path
 import numpy as np
-from cl_jax.storage.index import Change
-from cl_jax.storage.store import Store
+from cl_jax.learner.storage.index import Change
+from cl_jax.learner.storage.store import Store
 
 CHANGE = Change(kind="save")
 

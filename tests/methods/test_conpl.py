@@ -5,9 +5,9 @@ import pytest
 import scipy.special
 
 from cl_jax.core.arrays import class_means
-from cl_jax.heads.prototypes import Prototypes
 from cl_jax.methods.conpl import Conpl
 from cl_jax.models import hub
+from cl_jax.models.heads.prototypes import Prototypes
 from cl_jax.training import loop
 from tests.helpers import build, start, to_host, write_encoder
 

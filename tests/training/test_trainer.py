@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from cl_jax.core import plan
-from cl_jax.inference.engine import Engine
-from cl_jax.inference.lower_cache import LowerCache
 from cl_jax.method import Objective
+from cl_jax.training.engine import Engine
+from cl_jax.training.lower_cache import LowerCache
 from tests.helpers import build, tasks, to_host
 
 

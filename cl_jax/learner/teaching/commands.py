@@ -9,24 +9,23 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence, Set
 
-from cl_jax import kinds
 from cl_jax._util import process
 from cl_jax.data import readers
 from cl_jax.data.readers import Reading, Source, descriptions
-from cl_jax.kinds.kind import DEFAULT_METHOD, Choices, Lesson
-from cl_jax.learner import inputs, prediction
+from cl_jax.learner import inputs, kinds, prediction
 from cl_jax.learner.folder import ModelFolder, outcome
+from cl_jax.learner.kinds.kind import DEFAULT_METHOD, Choices, Lesson
+from cl_jax.learner.loading import presets
 from cl_jax.learner.results import HeldOut, Outcome, Read
+from cl_jax.learner.storage.index import Change
+from cl_jax.learner.storage.journal import Journal
+from cl_jax.learner.storage.table import Table
+from cl_jax.learner.storage.version import Version
 from cl_jax.learner.teaching import notices
 from cl_jax.learner.teaching.draft import Draft
-from cl_jax.loading import presets
 from cl_jax.runtime.errors import UserError, plural, warn
 from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.record import Record
-from cl_jax.storage.index import Change
-from cl_jax.storage.journal import Journal
-from cl_jax.storage.table import Table
-from cl_jax.storage.version import Version
 
 _NAMES_SHOWN = 10
 _WEAKEST = 3

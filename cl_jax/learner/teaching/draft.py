@@ -7,20 +7,20 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from cl_jax import kinds
-from cl_jax.fitting import centres
-from cl_jax.kinds.kind import Edit, Lesson, Statement
+from cl_jax.learner import kinds
+from cl_jax.learner.fitting import centres
+from cl_jax.learner.kinds.kind import Edit, Lesson, Statement
+from cl_jax.learner.loading.encoder import LoadedEncoder
+from cl_jax.learner.storage import facts
+from cl_jax.learner.storage.classes import ClassEntry
+from cl_jax.learner.storage.facts import Fact
+from cl_jax.learner.storage.table import FEATURE, KeptText, Row, context_of, contexts_of
+from cl_jax.learner.storage.version import REVISION, Version
 from cl_jax.learner.teaching import notices
-from cl_jax.loading.encoder import LoadedEncoder
 from cl_jax.runtime import limits
 from cl_jax.runtime.errors import UserError, quote, warn
 from cl_jax.runtime.records.parsing import require_kind
 from cl_jax.runtime.records.record import Record
-from cl_jax.storage import facts
-from cl_jax.storage.classes import ClassEntry
-from cl_jax.storage.facts import Fact
-from cl_jax.storage.table import FEATURE, KeptText, Row, context_of, contexts_of
-from cl_jax.storage.version import REVISION, Version
 
 
 class Draft:

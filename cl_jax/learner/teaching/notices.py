@@ -7,11 +7,11 @@ import shlex
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 
+from cl_jax.learner.storage.classes import ClassTable
+from cl_jax.learner.storage.table import Table
+from cl_jax.learner.storage.version import Version
 from cl_jax.runtime.errors import quote, warn
 from cl_jax.runtime.records.record import Record
-from cl_jax.storage.classes import ClassTable
-from cl_jax.storage.table import Table
-from cl_jax.storage.version import Version
 
 _MOST_SHOWN = 5
 _MEANING_NONE = {"norelation", "other", "na", "n/a", "oos", "none", "outofscope"}

@@ -1,4 +1,4 @@
-"""From features to answers: one rule for each kind of model. `cl_jax.kinds` fits them."""
+"""From features to answers: one rule for each kind of model. `cl_jax.learner.kinds` fits them."""
 
 from .documents import DocumentsRule
 from .multi_label import MultiLabelRule

@@ -1,1 +1,0 @@
-"""One engine from tokens to features, for experiments and the learner. It trains nothing."""

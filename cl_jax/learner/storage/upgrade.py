@@ -1,0 +1,295 @@
+"""All that is known of old formats. A version is upgraded as it is read, and never rewritten.
+
+Format 1 has a header, the taught digests, a sample of rows and the state. Format 2 adds kept texts,
+rows of none and their gates. Format 3 adds several labels a row, e-mails and documents. Each only
+added keys, so one step takes any of them to format 4. Format 5 names each file as a source, and has
+exact terms in place of buckets of words.
+"""
+
+import collections
+import dataclasses
+import json
+import re
+import sqlite3
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cl_jax.learner.storage import formats
+from cl_jax.learner.storage.facts import Fact, compact
+from cl_jax.learner.storage.table import FEATURE, KeptText, Row, Table, context_of
+from cl_jax.learner.storage.version import Version
+from cl_jax.runtime import markup
+from cl_jax.runtime.documents.words import WordSpan
+from cl_jax.runtime.records.record import Record
+from cl_jax.runtime.rules.rule import Arrays, Json, under
+from cl_jax.runtime.rules.words import BUCKETS
+from cl_jax.runtime.upgrade import quadratic_arrays, recognizer_parts, rule_arrays
+
+_HEADER_DEFAULTS: dict[str, Any] = {
+    "keeps_rows": False,
+    "gate": [],
+    "none_labels": [],
+    "none_share": None,
+    "joins": {},
+    "types": [],
+    "revision": 1,
+    "text_columns": [],
+    "former_names": {},
+    "descriptions": {},
+    "closed": False,
+    "email": False,
+    "several_labels": False,
+    "one_pass": False,
+    "promise": None,
+}
+# Format 1 was taught on the mean of its tokens, whatever its encoder says.
+_ENCODER_DEFAULTS: dict[str, Any] = {
+    "pooling": ["mean"],
+    "steps": [],
+    "prefix": "",
+    "pools_prefix": True,
+    "cls_follows_prefix": False,
+    "length": None,
+    "lower_case": False,
+}
+# In a waiting annotation from a journal in format 1: what of it was taught, as a file's rows are.
+TAUGHT_AS_A_FILE = "taught"
+_PASSAGES = "passages"
+_LONGEST_PASSAGE = 60  # In lines.
+
+
+def method_settings(method: Json) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Gives a stored `method` section as it is spelt today, and its settings that are gone."""
+    settings, retired = dict(method), {}
+    if settings["name"] == "finetune":
+        settings.setdefault("head_epochs", 0)
+    only_reading = {"conpl": True, "sckd": False}.get(settings["name"])
+    if only_reading is not None and settings.pop("as_released", only_reading) != only_reading:
+        retired["as_released"] = not only_reading
+    return settings, retired
+
+
+def run_config(config: Json) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Does the same for the config of a `results.json`."""
+    method, encoder = dict(config["method"]), dict(config.get("encoder", {}))
+    if method["name"] == "conpl" and "descriptions" not in config["data"]:
+        method.setdefault("as_released", False)  # Before it had that setting, it was simpler.
+    encoder.pop("modules", None)
+    method, retired = method_settings(method)
+    data = config["data"]
+    if data["name"] == "files" and data["shots"] and config["seed"]:
+        data = {"shots_seed": 0, **data}  # Before it had that key, every seed had the same shots.
+    return {**config, "data": data, "method": method, "encoder": encoder}, retired
+
+
+def upgraded(arrays: Arrays) -> Arrays:
+    header = json.loads(arrays["header"].tobytes())
+    if "format" not in header:
+        return upgraded(_format_4(_HEADER_DEFAULTS | header, arrays))
+    return _format_5(header, arrays) if header["format"] == 4 else arrays
+
+
+def text_as_taught(row: Row, record: Record) -> str:
+    """Gives what an old release read of a row whose feature it did not keep.
+
+    That was the whole text or, of an e-mail, the passages that have the stored checksums.
+    """
+    if _PASSAGES not in row.arrays:
+        return record.text
+    plain = markup.plain_text(record.text) if markup.has_markup(record.text) else record.text
+    lines = [re.sub(r"^[ \t]*>[> \t]*", "", line).split() for line in plain.splitlines()]
+    by_checksum = {zlib.crc32(text.encode()): text for text in _runs_of_lines(lines)}
+    passages = [by_checksum.get(checksum) for checksum in row.arrays[_PASSAGES].tolist()]
+    return " ".join(filter(None, passages)) or record.text
+
+
+def taken_from_journal(database: sqlite3.Connection) -> list[tuple[int, int, dict[str, Any]]]:
+    """Empties a journal in format 1, and gives each annotation's id, task and content."""
+    earlier = {
+        d.hex(): json.loads(labels) for d, labels in database.execute("select * from earlier")
+    }
+    found = []
+    query = "select id, task, wanted, taught from annotations order by arrival"
+    for number, task, wanted, taught in database.execute(query).fetchall():
+        content = json.loads(wanted or taught or "{}") | ({} if wanted else {"annotations": []})
+        if taught:
+            text = str(json.loads(taught)["data"]["text"])
+            own = Record(text, None, "", None, "").digest().hex()
+            # A document's pairs cannot be told from here, and only some of those had a label.
+            labels = (
+                {own: earlier[own]} if own in earlier else {d: x for d, x in earlier.items() if x}
+            )
+            before = {"task": json.loads(taught), "earlier": labels, "stands": wanted == taught}
+            content[TAUGHT_AS_A_FILE] = before
+        found.append((number, task, content))
+    for table in ("annotations", "earlier"):
+        database.execute(f"drop table {table}")
+    return [item for item in found if item[2].get("data")]
+
+
+def adopted(version: Version, statements: Sequence[Any], taught: Json, source: str) -> Table:
+    """Gives back to an annotation the facts that format 1 taught as a file's.
+
+    Its rows return to the labels that they had before it.
+    """
+    rows = {}
+    for digest, fact, *_ in statements:
+        row = version.table.get(digest)
+        if row is None or not fact.has <= row.verdict.has:  # It was forgotten or mended since.
+            continue
+        names = (version.classes.renamed.get(n, n) for n in taught["earlier"].get(digest.hex(), ()))
+        labels = frozenset(names)
+        is_none = not labels.isdisjoint(version.settings.none_labels)
+        classes = frozenset(version.classes.by_name)
+        before = Fact(labels & classes, classes if is_none else frozenset(), is_none)
+        others = (other for other in row.facts if other.is_annotation)
+        kept = (before, *others, fact._replace(source=source))
+        rows[digest] = dataclasses.replace(row, facts=compact(kept))
+    return version.table.with_rows(rows)
+
+
+def _runs_of_lines(lines: list[list[str]]) -> Iterator[str]:
+    for first in range(len(lines)):
+        words: list[str] = []
+        for line in lines[first : first + _LONGEST_PASSAGE]:
+            if not line:
+                break
+            words += line
+            yield " ".join(words)
+
+
+def _format_4(old: dict[str, Any], arrays: Arrays) -> dict[str, np.ndarray]:
+    fitted = old["calibration"]
+    kind, own = "one label", {"text_tokens": 4096}
+    values = fitted | {"gate": old["gate"], "target": old["promise"]}
+    rule = {f"gates.{key}": array for key, array in under("gates.", arrays).items()}
+    state = {f"state.{key}": array for key, array in under("state.", arrays).items()}
+    if old["several_labels"]:
+        kind, rule, state = "several labels", under("several.", arrays), {}
+    elif old["one_pass"]:
+        kind, own, state = "documents", {"reading": 1}, {}
+        values["recognizer"], rule = recognizer_parts(under("finder.", arrays))
+        values |= {"together": [], "sample": ""}
+        rule |= _relation_arrays(under("relations.", arrays))
+    header = old | {
+        "format": 4,
+        "kind": kind,
+        "pairs": old["kind"] == "relation",
+        "encoder": _ENCODER_DEFAULTS | old["encoder"],
+        "method": method_settings(old["method"])[0],
+        "own": own,
+        "centres": {},
+        "rule": values | {"by_passage": old["email"]},
+    }
+    return {
+        "header": formats.json_array(header),
+        **formats.table_arrays(_table(old, arrays)),
+        **{f"rule.{key}": array for key, array in rule.items()},
+        **state,
+    }
+
+
+def _format_5(old: dict[str, Any], old_arrays: Arrays) -> dict[str, np.ndarray]:
+    header = old | {"format": 5, "label_columns": []}
+    arrays = {key: x for key, x in old_arrays.items() if not key.startswith("rule.")}
+    arrays |= {f"rule.{key}": x for key, x in rule_arrays(under("rule.", old_arrays)).items()}
+    if "arrays.buckets.values" in arrays:
+        buckets, lengths = (arrays.pop(f"arrays.buckets.{part}") for part in ("values", "lengths"))
+        arrays["arrays.terms.values"], arrays["arrays.terms.lengths"] = _common(buckets, lengths)
+    return arrays | {"header": formats.json_array(header)}
+
+
+def _common(buckets: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keeps the buckets that far more rows have than chance alone would put in one."""
+    counts = np.bincount(buckets, minlength=BUCKETS)
+    by_chance = np.median(counts)
+    is_kept = counts[buckets] >= 3 + by_chance + 4 * by_chance**0.5
+    owners = np.arange(len(lengths)).repeat(lengths.clip(0))
+    kept = np.bincount(owners[is_kept], minlength=len(lengths))
+    return buckets[is_kept].astype(np.uint32), np.where(lengths < 0, -1, kept).astype(np.int32)
+
+
+def _relation_arrays(old: Arrays) -> dict[str, np.ndarray]:
+    if not old:
+        return {}
+    scorer = quadratic_arrays(old["support"], old["coefficients"], old["offsets"])
+    arrays = scorer | {"center": old["center"], "scale": old["scale"]}
+    return {f"relations.{key}": array for key, array in arrays.items()}
+
+
+def _table(header: Json, arrays: Arrays) -> Table:
+    texts = formats.kept_texts(arrays["kept"]) if "kept" in arrays else {}
+    rows = {}
+    for digest, fact in _facts(header, arrays).items():
+        kept = texts.get(digest)
+        if kept is None:
+            rows[digest] = Row((fact,), context=int.from_bytes(digest[:4], "little"))
+        else:
+            gap = Record(*kept, "", None, "").gap()
+            rows[digest] = Row((fact,), context_of(kept.text), gap, text=kept)
+    for name in ("sample", "none"):
+        rows |= _sampled(under(f"{name}.", arrays), rows)
+    for name, digest, array in _row_arrays(arrays):
+        if digest in rows:
+            rows[digest] = rows[digest].with_arrays(**{name: array})
+    return Table(rows | dict(_sentences(arrays)))
+
+
+def _facts(header: Json, arrays: Arrays) -> dict[bytes, Fact]:
+    """A relation's rows get all the types that it joins, since their own were not stored."""
+    names = header["labels"]
+    facts: dict[bytes, Fact] = collections.defaultdict(Fact)
+    none = json.loads(bytes(arrays.get("none.table", b'{"scopes": [], "rows": []}')))
+    scopes = [frozenset(names[label] for label in scope) for scope in none["scopes"]]
+    for digest, scope, general, *kinds in none["rows"]:
+        types = tuple((kind,) if kind else () for kind in kinds)
+        facts[bytes.fromhex(digest)] = Fact(frozenset(), scopes[scope], general, types)
+    for digest, label in zip(arrays["taught.digests"], arrays["taught.labels"], strict=True):
+        types = tuple(map(tuple, header["joins"].get(names[label], ((), ()))))
+        fact = Fact(frozenset([names[label]]), types=types)
+        facts[bytes(digest)] = facts[bytes(digest)].then(fact)
+    return facts
+
+
+def _sampled(sample: Arrays, rows: Mapping[bytes, Row]) -> dict[bytes, Row]:
+    """Format 1 has no gaps and no contexts."""
+    found = {}
+    for place, digest in enumerate(map(bytes, sample.get("digests", ()))):
+        row = rows[digest].with_arrays(**{FEATURE: sample["features"][place]})
+        if length := sample["rows.lengths"][place]:
+            marks = (sample[f"rows.{key}"][place] for key in ("readout", "type_start", "entities"))
+            tokens = [*map(np.ravel, marks), sample["rows.tokens"][place, :length]]
+            row = row.with_arrays(tokens=np.concatenate(tokens, dtype=np.int32))
+        if "gaps" in sample and not row.text:
+            gap, context = float(sample["gaps"][place]), int(sample["contexts"][place])
+            row = dataclasses.replace(row, gap=gap, context=context)
+        found[digest] = row
+    return found
+
+
+def _row_arrays(arrays: Arrays) -> Iterator[tuple[str, bytes, np.ndarray]]:
+    doubles = arrays.get("doubles.digests", ()), arrays.get("doubles.features", ())
+    for digest, feature in zip(*doubles, strict=True):
+        yield FEATURE, bytes(digest), feature
+    if "tokens.states" in arrays:
+        by_row = np.split(arrays["tokens.states"], arrays["tokens.lengths"].cumsum()[:-1])
+        for digest, states in zip(arrays["tokens.digests"], by_row, strict=True):
+            yield "token_states", bytes(digest), states
+    for digest, *checksums in formats.read_lines(arrays.get("passages", np.zeros(0, np.uint8))):
+        yield _PASSAGES, bytes.fromhex(digest), np.array(checksums, np.int64)
+
+
+def _sentences(arrays: Arrays) -> Iterator[tuple[bytes, Row]]:
+    if "sentences" not in arrays:
+        return
+    by_sentence = np.split(arrays["finder.states"], arrays["finder.lengths"].cumsum()[:-1])
+    listed = zip(formats.read_lines(arrays["sentences"]), by_sentence, strict=True)
+    for (digest, spans, checked, text), states in listed:
+        fact = Fact(frozenset(WordSpan(*span) for span in spans), frozenset(checked))
+        row = Row((fact,), is_sentence=True, arrays={"word_states": states})
+        if text is not None:
+            row = dataclasses.replace(row, context=context_of(text), text=KeptText(text, None))
+        yield bytes.fromhex(digest), row
