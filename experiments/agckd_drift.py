@@ -18,7 +18,7 @@ from cl_jax import configs
 from cl_jax._util import process, provenance
 from cl_jax.cli.run import parse_overrides
 from cl_jax.core import metrics
-from cl_jax.core.arrays import rank_in_class
+from cl_jax.core.groups import rank_in_class
 from cl_jax.method import with_class_means
 from cl_jax.runs import experiment
 from cl_jax.runs.corpus import Corpus, load_corpus

@@ -9,29 +9,27 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-# A module may import its own package, and any in an earlier layer.
-LAYERS = [
+# A module may import its own part, and any in an earlier layer.
+FLOOR = [
     {"runtime"},
     {"_util"},
     {"core", "transforms"},
     {"data"},
-    {"storage", "fitting"},
     {"models"},
-    {"heads"},
     {"method", "steps"},
-    {"inference"},
     {"training"},
     {"methods"},
-    {"configs"},
-    {"loading"},
-    {"kinds"},
-    {"quality", "export"},
-    {"learner", "serving"},
-    {"runs", "sklearn", "spark"},
-    {"cli"},
-    {"__main__"},
 ]
-MUTUAL = {"learner", "serving"}  # `Learner.serve` starts a server, which teaches through it.
+PAPERS = [{"configs"}, {"runs"}]
+LEARNER = [
+    {"learner.storage", "learner.fitting", "learner.translation", "learner.writing"},
+    {"learner.loading"},
+    {"learner.kinds"},
+    {"learner.quality", "learner.export"},
+    {"learner"},
+    {"learner.serving"},
+    {"sklearn", "spark"},
+]
 SOURCES = [p for p in sorted((ROOT / "cl_jax").rglob("*.py")) if p != ROOT / "cl_jax/__init__.py"]
 PROVIDERS = metadata.packages_distributions()
 
@@ -51,19 +49,30 @@ def libraries(paths):
     return {name[0] for p in paths for name in imports(p)} - sys.stdlib_module_names - {"cl_jax"}
 
 
+def part_of(names):
+    inner = ".".join(names[:2])
+    return inner if any(inner in layer for layer in LEARNER) else names[0]
+
+
 def part(path):
-    return Path(path.relative_to(ROOT).parts[1]).stem
+    return part_of(path.relative_to(ROOT / "cl_jax").with_suffix("").parts)
 
 
-def test_imports_point_one_way():
-    for path in SOURCES:
-        own = {name[1] for name in imports(path) if name[0] == "cl_jax" and name[1:]}
-        level = next(n for n, layer in enumerate(LAYERS) if part(path) in layer)
-        assert own <= {part(path)}.union(*LAYERS[: level + (part(path) in MUTUAL)]), path
+@pytest.mark.parametrize("wing", [PAPERS, LEARNER], ids=["papers", "learner"])
+def test_imports_point_one_way_and_no_wing_knows_the_other(wing):
+    below = set()
+    for layer in FLOOR + wing:
+        for path in (path for path in SOURCES if part(path) in layer):
+            used = {part_of(name[1:]) for name in imports(path) if name[0] == "cl_jax" and name[1:]}
+            starts_server = {"learner.serving"} if path.name == "learner.py" else set()
+            assert used <= below | {part(path)} | starts_server, path
+        below |= layer
 
 
-def test_the_top_of_the_package_has_few_files():
-    assert len([path for path in (ROOT / "cl_jax").iterdir() if path.is_file()]) <= 8
+def test_the_top_of_the_package_is_small_and_each_part_has_a_layer():
+    top = [path for path in (ROOT / "cl_jax").iterdir() if path.name != "__pycache__"]
+    assert sum(path.is_file() for path in top) <= 8 and sum(path.is_dir() for path in top) <= 12
+    assert set(map(part, SOURCES)) == {"cli", "__main__"}.union(*FLOOR, *PAPERS, *LEARNER)
 
 
 def test_the_core_needs_few_libraries():
@@ -73,7 +82,7 @@ def test_the_core_needs_few_libraries():
 def test_the_runtime_stands_alone_and_storage_needs_no_jax():
     runtime = [path for path in SOURCES if part(path) == "runtime"]
     assert "cl_jax" not in {name[0] for path in runtime for name in imports(path)}
-    storage = [path for path in SOURCES if part(path) == "storage"]
+    storage = [path for path in SOURCES if part(path) == "learner.storage"]
     assert not libraries(runtime + storage) & {"jax", "flax", "optax", "scipy", "transformers"}
 
 

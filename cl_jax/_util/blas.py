@@ -9,13 +9,18 @@ import functools
 import threading
 from collections.abc import Iterator
 
-import scipy.linalg  # noqa: F401 (its BLAS must be loaded to be found)
 import threadpoolctl
 
-_controller = functools.cache(threadpoolctl.ThreadpoolController)
 _lock = threading.Lock()
 _limit = contextlib.ExitStack()
 _users = 0
+
+
+@functools.cache
+def _controller() -> threadpoolctl.ThreadpoolController:
+    import scipy.linalg  # noqa: F401 (its BLAS must be loaded to be found)
+
+    return threadpoolctl.ThreadpoolController()
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import sys
 from typing import Any
 
-import jax
 from tqdm import tqdm
 
 
@@ -40,5 +39,9 @@ def _manners(quiet: int) -> dict[str, Any]:
         "miniters": 1,
         "delay": 0.5 if interactive else quiet,
         "mininterval": 0.2 if interactive else 15,
-        "disable": jax.process_index() > 0,
+        "disable": _process_index() > 0,
     }
+
+
+def _process_index() -> int:
+    return int(sys.modules["jax"].process_index()) if "jax" in sys.modules else 0

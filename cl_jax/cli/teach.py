@@ -3,6 +3,7 @@
 import argparse
 import json
 
+from cl_jax._util.literals import literal
 from cl_jax.cli import common, model_tables
 
 
@@ -55,8 +56,6 @@ def _add_learn(commands: common.Commands) -> None:
 
 def _learn(arguments: argparse.Namespace) -> None:
     learner = common.learner(arguments)
-    from cl_jax.configs import literal
-
     texts = common.pairs(arguments.set, "--set takes KEY=VALUE")
     options = common.read_options(arguments)
     options |= common.named(arguments, "keep_rows", "prefix", "none", "none_share")

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from flax import struct
 
-from cl_jax.core.arrays import by_class, rank_in_class
+from cl_jax.core.groups import by_class, rank_in_class
 from cl_jax.core.rows import Rows
 
 

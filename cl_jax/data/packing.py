@@ -112,24 +112,6 @@ def pack_to_fit(rows: Rows, length: int, slots: int, counts: Sequence[int]) -> I
         del filled[:count]
 
 
-def by_own_length(rows: Rows, tokens: int, shards: int, coarse: bool) -> Iterator[Batch]:
-    """All rows, one to a pack, in batches of about `tokens` tokens a device.
-
-    A row's batch has a shape that its own length decides, so no other row changes its rounding.
-
-    Args:
-      coarse: whether to pad to a few lengths, rather than closely.
-    """
-    padded = _round_up_coarsely if coarse else _round_up_finely
-    lengths = np.array([padded(length) for length in rows.lengths.tolist()], int)
-    for length in np.unique(lengths).tolist() or [padded(1)]:
-        packs = [[row] for row in np.flatnonzero(lengths == length).tolist()]
-        size = max(tokens // length, 1) * shards
-        packs += [[]] * (_round_up(max(len(packs), 1), size) - len(packs))
-        for start in range(0, len(packs), size):
-            yield lay_out(rows, packs[start : start + size], length, slots=1)
-
-
 def windows(rows: Rows, size: int, lead: int = 1) -> tuple[Rows, np.ndarray]:
     """Each row's `windows`, in order, and the index of each row's first."""
     long = {

@@ -11,6 +11,7 @@ from cl_jax.learner.quality import audit as auditing
 from cl_jax.learner.quality import suggestion
 from cl_jax.learner.quality.results import Advice
 from cl_jax.learner.storage.version import Settings, Version
+from cl_jax.runtime import passages
 from cl_jax.runtime.errors import UserError, warn
 from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.records import columns
@@ -65,7 +66,9 @@ def suggest(
     def rows() -> Iterator[Advised]:
         given = inputs.unlabelled(data, options, version, pairs_of_documents=True)
         new = {d: r for r in given if r.text and (d := r.digest()) not in version.table}
-        records = list({new[digest].spelling(): new[digest] for digest in sorted(new)}.values())
+        records = list(
+            {passages.group(new[d], pipeline.boilerplate): new[d] for d in sorted(new)}.values()
+        )
         if len(records) < count:
             warn(f"Rows in {readers.describe(data)} that are not yet taught: {len(records)}.")
         for record, guesses, score in (
@@ -143,7 +146,9 @@ def _input_cells(record: Record, advice: Advice, settings: Settings) -> list[tup
         is_our_text = columns.fold(name) == "text" and cell == advice["text"]
         if is_our_text or (roles == {"id"} and "id" in advice):
             continue
-        is_rival = "label" in roles or columns.fold(name) == "text" or (roles and record.entities)
-        is_rival = is_rival or columns.fold(name) in map(columns.fold, settings.label_columns)
+        read_back = "text", *map(columns.fold, settings.label_columns)
+        is_rival = (
+            "label" in roles or columns.fold(name) in read_back or (roles and record.entities)
+        )
         cells.append((f"input_{name}" if is_rival else name, cell))
     return cells

@@ -1,12 +1,16 @@
 """A model's folder, opened: its versions, their encoders and their pipelines."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cl_jax._util import process
+from cl_jax.learner import kinds
+from cl_jax.learner.loading import presets
+from cl_jax.learner.loading.encoder import Encoder
+from cl_jax.learner.loading.pipeline import ModelPipeline
 from cl_jax.learner.results import Outcome
 from cl_jax.learner.storage import formats, upgrade
 from cl_jax.learner.storage.index import Change, Entry
@@ -14,10 +18,6 @@ from cl_jax.learner.storage.journal import Journal
 from cl_jax.learner.storage.store import Store
 from cl_jax.learner.storage.version import Settings, Version
 from cl_jax.runtime.errors import UserError
-
-if TYPE_CHECKING:  # These need JAX, so the methods import them only when a text is to be read.
-    from cl_jax.learner.loading.encoder import LoadedEncoder
-    from cl_jax.learner.loading.pipeline import ModelPipeline
 
 
 class ModelFolder:
@@ -33,7 +33,7 @@ class ModelFolder:
         self.encoder_name = encoder_name
         self.method = method
         self.named_methods = {method}
-        self.encoders: list[LoadedEncoder] = []
+        self.encoders: list[Encoder] = []
         self._last_pipeline: tuple[str, ModelPipeline] | None = None
         self._loading = threading.RLock()
         self._writing = threading.RLock()
@@ -57,16 +57,17 @@ class ModelFolder:
         """Call it inside `writing`."""
         process.stop_if_interrupted()
         arrays = formats.to_arrays(version)
-        return self.store.add(arrays, change, len(version.classes), version.row_count())
+        entry = self.store.add(arrays, change, len(version.classes), version.row_count())
+        if derived := formats.derived_arrays(version):
+            self.store.keep_derived(entry, derived)
+        return entry
 
-    def pipeline(self, number: int | None = None) -> "ModelPipeline":
+    def pipeline(self, number: int | None = None) -> ModelPipeline:
         """By default it is of the version that is current in the folder at this moment."""
         entry = self.store.find(number)
         process.require_unforked()
         last = self._last_pipeline
         if last is None or last[0] != entry.sha256:
-            from cl_jax.learner import kinds
-
             with self._loading:
                 last = self._last_pipeline
                 if last is None or last[0] != entry.sha256:
@@ -76,28 +77,27 @@ class ModelFolder:
                     self._last_pipeline = last
         return last[1]
 
-    def encoder(self, settings: Settings, name: str | None = None) -> "LoadedEncoder":
+    def encoder(self, settings: Settings, name: str | None = None) -> Encoder:
         """`name` says where it is, in place of `encoder_name`."""
-        from cl_jax.learner import kinds
-
         process.require_unforked()
         self.require_method(settings.method["name"])
         with self._loading:
             encoder = next((loaded for loaded in self.encoders if loaded.serves(settings)), None)
             if encoder is None:
-                files = self._encoder_files(settings, name or self.encoder_name)
-                encoder = kinds.of(settings).load(settings, files)
+                copy = name or self.encoder_name
+                files = functools.cache(lambda: self._encoder_files(settings, copy))
+                encoder = Encoder(settings, lambda: kinds.of(settings).load(settings, files()))
+                if copy:  # A wrong one is refused even if the cache has made it needless.
+                    files()
             others = [loaded for loaded in self.encoders if loaded is not encoder]
             self.encoders[:] = [encoder, *others[:1]]
             return encoder
 
     def require_method(self, stored: str, asked: str | None = None) -> None:
         """Comes before anything that imports a model's method."""
-        from cl_jax import methods
-
         for name in {asked, self.method} - {None, stored}:
             raise UserError(f"The model's method is {stored}. Start a new model to use {name}.")
-        if stored not in methods.PACKAGED and stored not in self.named_methods:
+        if ":" in stored and stored not in self.named_methods:
             raise UserError(
                 f"The model's method is {stored!r}, which is not part of cl_jax. If you trust that "
                 f"code, name it to have it imported: --method {stored}, or method={stored!r} in "
@@ -105,11 +105,11 @@ class ModelFolder:
             )
 
     def _read(self, entry: Entry) -> Version:
-        return formats.from_arrays(upgrade.upgraded(self.store.read(entry)))
+        return formats.from_arrays(
+            {**upgrade.upgraded(self.store.read(entry)), **self.store.derived(entry)}
+        )
 
     def _encoder_files(self, settings: Settings, copy: str | None) -> Path:
-        from cl_jax.learner.loading import presets
-
         try:
             return presets.find(settings.encoder, settings.pairs, copy)
         except UserError:
@@ -119,8 +119,6 @@ class ModelFolder:
 
     def _is_of_another_version(self, copy: str, tried: Settings) -> bool:
         """Says whether a name stands for the encoder on the other side of a migration."""
-        from cl_jax.learner.loading import presets
-
         seen = [tried.encoder]
         for entry in self.store.index().versions:
             with contextlib.suppress(UserError):

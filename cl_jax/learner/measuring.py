@@ -88,7 +88,11 @@ def diff(
     none_labels = {*old.settings.none_labels, *new.settings.none_labels}
     judges = Judge(old, gold_names, renamed, none_labels), Judge(new, gold_names, {}, none_labels)
 
-    read = readers.Reading() if any(pipeline.rule.recognizer for pipeline in pipelines) else None
+    read = (
+        readers.Reading()
+        if any(p.documents and p.documents.recognizer for p in pipelines)
+        else None
+    )
     records = inputs.labelled(data, reading, new, read)
     answered = prediction.answers(pipelines, records, options._replace(top_k=1))
     rows = [

@@ -16,7 +16,7 @@ from cl_jax.learner import inputs, kinds
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.learner.kinds.kind import Choices, Lesson
 from cl_jax.learner.loading import presets
-from cl_jax.learner.loading.encoder import LoadedEncoder
+from cl_jax.learner.loading.encoder import Encoder
 from cl_jax.learner.loading.pipeline import ModelPipeline
 from cl_jax.learner.storage import formats, upgrade
 from cl_jax.learner.storage.index import FORMAT, Change
@@ -28,7 +28,7 @@ from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.records.record import Record
 
 # The last two that were used. Cross-validation would otherwise load one for every fold.
-_encoders: list[LoadedEncoder] = []
+_encoders: list[Encoder] = []
 
 
 def labelled(records: Sequence[Record], labels: Sequence[str | tuple[str, ...]]) -> list[Record]:
@@ -100,11 +100,11 @@ class Model:
         return kinds.of(settings).pipeline(self._version, _encoder(settings))
 
 
-def _encoder(settings: Settings) -> LoadedEncoder:
+def _encoder(settings: Settings) -> Encoder:
     process.require_unforked()
     encoder = next((loaded for loaded in list(_encoders) if loaded.serves(settings)), None)
     if encoder is None:
-        files = presets.find(settings.encoder, settings.pairs, None)
-        encoder = kinds.of(settings).load(settings, files)
+        files = functools.partial(presets.find, settings.encoder, settings.pairs, None)
+        encoder = Encoder(settings, lambda: kinds.of(settings).load(settings, files()))
     _encoders[:] = [encoder, *(loaded for loaded in _encoders if loaded is not encoder)][:2]
     return encoder

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from cl_jax.data.readers import Source
-from cl_jax.learner import history, inputs, quick_start, writing
+from cl_jax.learner import history, inputs, writing
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.learner.storage.version import Version
 from cl_jax.runtime.answers import Answer, AnswerOptions, Scored
 from cl_jax.runtime.chunks import chunks, rows_at_once
 from cl_jax.runtime.errors import plural, warn
 from cl_jax.runtime.legibility import warn_if_hard_to_read
-from cl_jax.runtime.pipeline import Pipeline
+from cl_jax.runtime.pipeline import Known, Pipeline
 from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.labels import joined
 from cl_jax.runtime.records.record import Record
@@ -32,7 +32,8 @@ def stream(
     output: writing.Target | None,
     reading: ReadOptions,
 ) -> Iterator[Answer]:
-    pipeline, version = _pipeline(folder, number, data, options)
+    pipeline = folder.pipeline(number)
+    version = pipeline.version
     pipeline.require_classes()
     warn_of_scores(version)
     if options.explain and not version.settings.keeps_rows:
@@ -44,21 +45,6 @@ def stream(
     if output is None:
         return (answer for _, (answer,) in answered)
     return _written(answered, output, data, options, version)
-
-
-def _pipeline(
-    folder: ModelFolder, number: int | None, data: Source, options: AnswerOptions
-) -> tuple[Pipeline, Version]:
-    is_plain = number is None and not (options.explain or folder.encoder_name or folder.method)
-    if not (is_plain and quick_start.would_pay(data)):
-        pipeline = folder.pipeline(number)
-        return pipeline, pipeline.version
-    entry = folder.store.find()
-    if saved := quick_start.load(folder.store, entry):
-        return saved, folder.version(entry.number)
-    pipeline = folder.pipeline(entry.number)
-    quick_start.save(folder.store, entry, pipeline)
-    return pipeline, pipeline.version
 
 
 def warn_of_scores(version: Version) -> None:
@@ -79,7 +65,7 @@ def answers(
     keep_going: bool = False,
 ) -> Iterator[tuple[Record, tuple[Answer, ...]]]:
     """Yields each record with each pipeline's answer."""
-    first, *others = pipelines
+    first = pipelines[0]
     most_classes = max(len(pipeline.labels) for pipeline in pipelines)
     has_warned = False
     faults: collections.Counter[bool] = collections.Counter()
@@ -87,10 +73,8 @@ def answers(
         if keep_going:
             chunk = first.with_faults_marked(chunk)
             faults.update(record.fault is not None for record in chunk)
-        assessed = [first.assess(chunk, options.abstain)]
-        for other in others:
-            reuse = assessed[0] if other.reads_like(first) else None
-            assessed.append(other.assess(chunk, options.abstain, reuse))
+        known: Known | None = {} if len(pipelines) > 1 else None
+        assessed = [pipeline.assess(chunk, options.abstain, known) for pipeline in pipelines]
         hard = assessed[-1].hard_to_read.tolist()
         has_warned = has_warned or warn_if_hard_to_read(chunk, hard, first.template.tokenizer)
         by_pipeline = [

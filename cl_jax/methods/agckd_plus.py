@@ -11,7 +11,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 
 from cl_jax import transforms
 from cl_jax.core import losses
-from cl_jax.core.arrays import rank_in_class
+from cl_jax.core.groups import rank_in_class
 from cl_jax.core.memory import most_typical
 from cl_jax.core.rows import Rows
 from cl_jax.method import (

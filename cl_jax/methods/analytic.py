@@ -23,7 +23,7 @@ from cl_jax.models.pretrained import Pretrained
 class Analytic(Method):
     """Learns in closed form, so task order does not matter and a class can be removed exactly.
 
-    `Discriminant` describes the settings.
+    `Summaries` describes the settings.
     """
 
     shrinkage: PositiveFloat = 1.0

@@ -13,7 +13,8 @@ import optax
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from cl_jax.core import losses
-from cl_jax.core.arrays import Array, Params, PyTree, by_class, class_means, unit
+from cl_jax.core.arrays import Array, Params, PyTree, unit
+from cl_jax.core.groups import by_class, class_means
 from cl_jax.data import augment
 from cl_jax.method import (
     Encoder,

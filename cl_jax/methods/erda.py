@@ -13,7 +13,8 @@ import optax
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from cl_jax.core import losses
-from cl_jax.core.arrays import Array, rank_in_class, unit
+from cl_jax.core.arrays import Array, unit
+from cl_jax.core.groups import rank_in_class
 from cl_jax.core.memory import most_typical
 from cl_jax.data import augment
 from cl_jax.method import (

@@ -11,7 +11,8 @@ import optax
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from cl_jax.core import losses
-from cl_jax.core.arrays import Array, Params, PyTree, by_class, unit
+from cl_jax.core.arrays import Array, Params, PyTree, unit
+from cl_jax.core.groups import by_class
 from cl_jax.data import augment
 from cl_jax.method import (
     Encoder,

@@ -19,7 +19,7 @@ class Blueprint:
       recipe: what `mean` stands for at the architecture's last layer.
       lead: how many tokens come before a plain text.
       unrolled: whether each layer has params of its own, as `network.unstacked` gives them. That
-        is for inference only. It compiles more slowly, and is faster on a few tokens.
+        is the form that is translated to ONNX.
       states_layer: if set, from 1, the network gives the feature and each token's output there.
       attention_layers: if set too, it gives that output, these layers' attention weights, and the
         top layer's output.

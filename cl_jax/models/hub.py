@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -15,7 +14,7 @@ import safetensors
 import tokenizers
 
 import cl_jax
-from cl_jax._util import cache, progress, provenance
+from cl_jax._util import cache, progress
 from cl_jax.models import architectures
 from cl_jax.models.architectures.base import Architecture, Read
 from cl_jax.runtime.errors import UserError
@@ -32,8 +31,6 @@ _TOKENIZER_FILES = (
 )
 _MODULE_FILES = "modules.json", "*sentence*.json", "[0-9]*/config.json"
 _WEIGHTS, _SHARDS = "model.safetensors", "model-[0-9]*-of-[0-9]*.safetensors"
-_LARGE_FILE = 2**24
-_SETTLED_SECONDS = 5  # A file's times are coarse, so they may not show a second write soon after.
 _Json = TypeVar("_Json", list[Any], dict[str, Any])
 
 
@@ -105,16 +102,7 @@ def files(folder: Path, weights: bool = True) -> list[str]:
 
 def hashes(folder: Path, names: Iterable[str]) -> dict[str, str]:
     """The SHA-256 of each of these files that the folder has."""
-    return {name: _sha256(folder / name) for name in names if (folder / name).exists()}
-
-
-def _sha256(path: Path) -> str:
-    """The cache remembers a large file's until that is written to or replaced, as Git does."""
-    file = path.stat()
-    if file.st_size < _LARGE_FILE or time.time() - file.st_ctime < _SETTLED_SECONDS:
-        return provenance.sha256(path)
-    seen = path.resolve(), file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns
-    return cache.kept("hashes", seen, lambda: provenance.sha256(path).encode()).decode()
+    return {name: cache.sha256(folder / name) for name in names if (folder / name).exists()}
 
 
 def _matching(folder: Path, *patterns: str) -> list[str]:

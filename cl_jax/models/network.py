@@ -10,7 +10,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import traverse_util
 
 from cl_jax.core.arrays import Array, Params, PyTree, unit
 from cl_jax.core.rows import Batch
@@ -133,8 +132,3 @@ def unstacked(params: Params) -> Params:
     ]
     own = {name: own[name] for name in own.keys() - {LOWER, UPPER}}
     return own | {f"layer_{index}": layer for index, layer in enumerate(layers)}
-
-
-def flipped(params: Params) -> PyTree:
-    """With each kernel transposed. `operators.linear` is fastest on kernels that are stored so."""
-    return traverse_util.path_aware_map(lambda path, x: x.T if path[-1] == "kernel" else x, params)

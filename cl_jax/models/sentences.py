@@ -63,9 +63,6 @@ class SentenceModel(Pretrained):
         heads = self._attention_heads()
         return pair_parts(self.word_width, heads, self.negation)
 
-    def identity(self) -> object:
-        return super().identity(), self.tags
-
     def init(self, seed: int, rows: Rows, arithmetic: Arithmetic) -> Params:
         params = super().init(seed, rows, arithmetic)
         if not self.tags:
@@ -89,6 +86,11 @@ class SentenceModel(Pretrained):
         chances = jax.nn.softmax(top @ tagger["weights"] + tagger["bias"][None, None])
         places = np.array([[tag[:2] == f"{place}-" for place in "BI"] for tag in self.tags])
         return states, attention, chances @ jnp.asarray(places, jnp.float32)
+
+    def outputs(self, params: Params, **inputs: jax.Array) -> dict[str, jax.Array]:
+        found = self.insides(params, Batch(**inputs, rows=inputs["readout"]))
+        named = zip(("states", "attention", "tags"), found, strict=True)
+        return {name: array for name, array in named if array.shape[-1] != 0}
 
     def _attention_heads(self) -> int:
         """Only running a layer tells how many heads an architecture has, unless it says."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cl_jax.core import metrics
-from cl_jax.core.arrays import rank_in_class
+from cl_jax.core.groups import rank_in_class
 from cl_jax.core.rows import Rows
 from cl_jax.method import Method, State
 from cl_jax.training.feature_cache import CachedEncoder

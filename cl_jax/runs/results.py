@@ -8,7 +8,7 @@ from typing import Any
 from cl_jax import configs, methods
 from cl_jax._util import atomic
 from cl_jax.core import metrics
-from cl_jax.learner.storage import upgrade
+from cl_jax.core.retired import method_settings
 from cl_jax.runtime.errors import UserError
 
 FORMAT = 1
@@ -81,7 +81,7 @@ def read(location: Path) -> Results:
 
 def completed(results: Results) -> Results:
     """Adds what an older file lacks: newer config keys at their defaults, and derived figures."""
-    config, retired = upgrade.run_config(results["config"])
+    config, retired = _upgraded(results["config"])
     # A file never makes cl_jax import the module that it names.
     own = {} if config["method"]["name"] in methods.PACKAGED else {"method": config["method"]}
     settings = configs.resolve({key: value for key, value in config.items() if key not in own})
@@ -92,6 +92,19 @@ def completed(results: Results) -> Results:
         for run in results["runs"]
     ]
     return results | {"config": config, "runs": runs}
+
+
+def _upgraded(config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Gives a stored config as it is spelt today, and its method's settings that are gone."""
+    method, encoder = dict(config["method"]), dict(config.get("encoder", {}))
+    if method["name"] == "conpl" and "descriptions" not in config["data"]:
+        method.setdefault("as_released", False)  # Before it had that setting, it was simpler.
+    encoder.pop("modules", None)
+    method, retired = method_settings(method)
+    data = config["data"]
+    if data["name"] == "files" and data["shots"] and config["seed"]:
+        data = {"shots_seed": 0, **data}  # Before it had that key, every seed had the same shots.
+    return {**config, "data": data, "method": method, "encoder": encoder}, retired
 
 
 def find(locations: Sequence[Path]) -> list[Path]:

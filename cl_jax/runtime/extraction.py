@@ -1,15 +1,18 @@
 """From documents to triples: each pair of entities in a sentence is a row to answer."""
 
+import copy
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
+import numpy as np
+
 from .answers import Answer, AnswerOptions, Entity, Extraction, Scored, Triple
 from .chunks import chunks
 from .documents import boundaries
-from .documents.preparation import Prepared
 from .errors import UserError, quote, warn
+from .markup import Plain
 from .names import NameFinder
 from .pipeline import Pipeline
 from .records import sentences
@@ -45,9 +48,9 @@ class Finding:
     types: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def mentions(self, pipeline: Pipeline, sentences: Sequence[str]) -> list[list[Mention]]:
-        if pipeline.rule.recognizer is None or self.taught == "never":
+        if not (pipeline.documents and pipeline.documents.recognizer) or self.taught == "never":
             return self.find(sentences)
-        taught = pipeline.find_entities(sentences)
+        taught = pipeline.documents.entities(sentences)
         if self.taught == "alone":
             return taught
         return list(map(_with_taught, self.find(sentences), taught))
@@ -116,9 +119,10 @@ class Extractor:
         options = AnswerOptions(threshold=threshold).checked()
         results = [Analysis([], _without_triples(document)) for document in documents]
         # Offsets of listed entities count the text as it is.
-        prepared = [Prepared(d.text, as_it_is=d.mentions is not None) for d in documents]
+        prepared = [Plain(d.text, as_it_is=d.mentions is not None) for d in documents]
         for some in _steps(self._sentences(documents, prepared), _SENTENCES_AT_ONCE, pause):
-            pipeline = self._pipeline.remembering()
+            pipeline = copy.copy(self._pipeline)
+            pipeline.documents = pipeline.documents and pipeline.documents.remembering()
             by_sentence = []
             for sentence, mentions in zip(some, self._mentions(pipeline, some), strict=True):
                 in_original = prepared[sentence.number].in_original
@@ -134,7 +138,7 @@ class Extractor:
         return results
 
     def _sentences(
-        self, documents: Sequence[Document], prepared: Sequence[Prepared]
+        self, documents: Sequence[Document], prepared: Sequence[Plain]
     ) -> Iterator[_Sentence]:
         find = self._finding.find
         for number, (document, own) in enumerate(zip(documents, prepared, strict=True)):
@@ -230,10 +234,15 @@ def _answers(pipeline: Pipeline, records: Sequence[Record], options: AnswerOptio
         for origin in {record.origin for record in records if record.fault}:
             warn(f"{origin}: a pair of entities is too long to read, and is left out.")
         assessed = pipeline.assess(records)
-    return pipeline.answers(records, options, pipeline.verified(records, assessed))
+    if pipeline.documents and pipeline.labels:
+        fits = pipeline.type_rules.fits(pipeline.labels, (pair.types for pair in records))
+        fits &= np.array([[reason is None] for reason in assessed.reasons])
+        chances = pipeline.documents.verified(records, assessed.probabilities, fits)
+        assessed = dataclasses.replace(assessed, scores=chances, probabilities=chances)
+    return pipeline.answers(records, options, assessed)
 
 
-def _triples(document: Prepared, candidate: _Candidate, answer: Answer) -> Iterator[Triple]:
+def _triples(document: Plain, candidate: _Candidate, answer: Answer) -> Iterator[Triple]:
     best = [Scored(label=answer["label"], score=answer["score"])] if answer["label"] else []
     for relation in answer.get("labels", best):
         yield Triple(
@@ -253,7 +262,7 @@ def _steps(items: Iterable[Item], size: int, pause: Pause | None) -> Iterator[li
             pause()
 
 
-def _entity(document: Prepared, mention: Mention) -> Entity:
+def _entity(document: Plain, mention: Mention) -> Entity:
     start, end = document.in_original(mention).span
     entity = Entity(
         text=document.text[mention.start : mention.end], start=start, end=end, type=mention.type

@@ -1,23 +1,20 @@
 """From records to answers: tokens, then a feature, then scores, then the decision."""
 
-import abc
-import copy
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
-from . import explanation, mail, passages
+from . import explanation, passages
 from .answers import Answer, AnswerOptions, Evidence, Neighbour, Passage
-from .documents.passes import Passes
-from .documents.verifier import Verifier
-from .documents.words import WordReader
+from .documents.reader import DocumentReader
 from .entity_types import TypeRules
 from .errors import UserError
+from .layout import Role
 from .limits import DIGITS
-from .records.documents import Mention
+from .network import Network
+from .passages import Mixture
 from .records.parsing import wrong_kind
 from .records.record import Record
 from .rules.rule import Inputs, Rule
@@ -26,7 +23,14 @@ from .tokens.templates import Template, TokenRow, TooLong
 EMPTY = "the text is empty"
 UNREADABLE = "the encoder can read none of the text"
 MISFIT = "no relation joins entities of these types"
-_BYTES_REMEMBERED = 2**27
+# A class that is given to one of these stands for a courtesy, which a request beats.
+_COURTESIES = (
+    *("Hello", "Good morning", "Dear Sir or Madam", "I hope you are well", "Thank you"),
+    *("Thanks in advance for your help", "Best regards", "Goodbye"),
+)
+_COURTESY = 0.2
+# Features that one pipeline has made, for another with the same network.
+Known = dict[Hashable, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Assessment:
       texts: what was read of each row: of an e-mail, the part that decided.
       reasons: why a row is to have no label, or None.
       hard_to_read: `[n]`, whether the tokenizer could not read a row well.
-      features: `[n, width]`.
+      features: `[n, width]`, or no columns if no row was encoded.
       scores, probabilities: `[n, classes]`.
     """
 
@@ -56,8 +60,8 @@ class Assessment:
         return Assessment(texts, reasons, *(array[rows] for array in arrays))
 
 
-class Pipeline(abc.ABC):
-    """One version of a model. A subclass supplies the encoder, in JAX or in ONNX.
+class Pipeline:
+    """One version of a model. A subclass fills it in, from a model or from an export.
 
     Nothing changes it, so many threads can use it at once.
 
@@ -65,10 +69,10 @@ class Pipeline(abc.ABC):
       labels: the classes, in order of name.
       pairs: whether it reads entity pairs.
       most_tokens: of one row, in all its windows.
-      width: of a feature.
-      text_columns: those that were joined into each taught text, if there were several.
+      text_columns: those that the texts were taught from, if not the usual one.
       email: whether every text is an e-mail, whatever it looks like.
-      passes: what reads the sentences of a model of documents, which needs no `encode`.
+      boilerplate: the keys of the passages that taught rows of several classes share.
+      documents: what only a model of documents has.
     """
 
     labels: Sequence[str]
@@ -77,18 +81,15 @@ class Pipeline(abc.ABC):
     pairs: bool
     template: Template
     most_tokens: int
-    width: int
+    network: Network
     text_columns: Sequence[str]
     email: bool
-    passes: Passes | None = None
+    boilerplate: Collection[int]
+    documents: DocumentReader | None = None
 
     @property
     def threshold(self) -> float:
         return self.rule.threshold
-
-    @abc.abstractmethod
-    def encode(self, rows: Sequence[TokenRow]) -> np.ndarray:
-        """Gives `[n, width]` features, from a pass over each row."""
 
     def method_scores(self, features: np.ndarray) -> np.ndarray | None:
         """Gives `[n, classes]`, if the model's method scores in a way of its own."""
@@ -104,42 +105,24 @@ class Pipeline(abc.ABC):
         inputs = Inputs(texts, features, gaps, fits, self.method_scores(features))
         return self.rule.probabilities(inputs)
 
-    @abc.abstractmethod
     def warm_up(self) -> None:
         """Does now whatever would make a first answer slow."""
+        self.network.warm_up()
+        if self.documents and (verifier := self.documents.verifier()):
+            verifier.network.warm_up()
+        pair = Record("a b", ((0, 1), (2, 3)), "", None, "")
+        self.assess([pair if self.pairs else Record.of_text("a")], abstain=False)
 
-    def reads_like(self, other: "Pipeline") -> bool:
-        """Says whether the two give every row the same feature."""
-        return other is self
-
-    def remembering(self) -> Self:
-        """Gives a copy, for one thread, that reads a sentence once for its entities and pairs."""
-        pipeline = copy.copy(self)
-        pipeline.passes = self.passes and self.passes.remembering(_BYTES_REMEMBERED)
-        return pipeline
-
-    def find_entities(self, sentences: Sequence[str]) -> list[list[Mention]]:
-        """Runs the rule's `recognizer`."""
-        assert self.rule.recognizer and self.passes
-        reader = WordReader(self.passes, self.template.tokenizer, self.most_tokens)
-        return self.rule.recognizer.find(reader, sentences)
-
-    def verifier(self) -> Verifier | None:
-        """Gives the second reader of a model of documents, which loads when it is first needed."""
-        return None
-
-    def verified(self, pairs: Sequence[Record], assessed: Assessment) -> Assessment:
-        """Takes all the pairs of some sentences."""
-        if not (self.labels and (verifier := self.verifier())):
-            return assessed
-        fits = self.type_rules.fits(self.labels, (pair.types for pair in pairs))
-        fits &= np.array([[reason is None] for reason in assessed.reasons])
-        chances = self.rule.verified(verifier, pairs, assessed.probabilities, fits)
-        return dataclasses.replace(assessed, scores=chances, probabilities=chances)
-
-    def features_of(self, rows: Sequence[TokenRow]) -> np.ndarray:
+    def encode(self, rows: Sequence[TokenRow], known: Known | None = None) -> np.ndarray:
         """Gives `[n, width]` for one row or more."""
-        return self.passes.of_rows(rows) if self.passes else self.encode(rows)
+        if self.documents:
+            return self.documents.passes.of_rows(rows)
+        if known is None or self.rule.probes is not None:
+            return self.network.features(rows, self.rule.probes)
+        keys = [(self.network, repr(row)) for row in rows]
+        if new := {key: row for key, row in zip(keys, rows, strict=True) if key not in known}:
+            known.update(zip(new, self.network.features(list(new.values())), strict=True))
+        return np.array([known[key] for key in keys])
 
     def require_classes(self) -> None:
         if not self.labels:
@@ -150,48 +133,43 @@ class Pipeline(abc.ABC):
         return []
 
     def assess(
-        self, records: Sequence[Record], abstain: bool = True, reuse: Assessment | None = None
+        self, records: Sequence[Record], abstain: bool = True, known: Known | None = None
     ) -> Assessment:
         """Encodes and scores the records.
 
         Args:
           abstain: if false, a row that has a reason to get no label is encoded all the same.
-          reuse: these rows as a version with the same encoder assessed them, to save work.
         """
-        read = functools.partial(mail.read, is_mail=self.email, always_cut=self.rule.by_passage)
-        letters = [
-            mail.Letter(record.text) if record.entities else read(record.text) for record in records
-        ]
-        if self.rule.by_passage and any(letter.own or letter.quoted for letter in letters):
-            return self._assess_passages(records, letters, abstain)
-        messages = list(map(_with_text, records, (letter.message for letter in letters)))
-        return self.assess_whole(messages, abstain, reuse)
+        if self.pairs or not self.rule.by_passage:
+            return self.assess_whole(records, abstain, known)
+        readings: list[Record] = []
+        mixtures: list[Mixture] = []
+        roles = []
+        for record in records:
+            found = passages.read(record.text, self.boilerplate, self.email)
+            alone = passages.alone(found)
+            readings += [record, *(dataclasses.replace(record, text=x.text) for x in alone)]
+            mixtures += ([(text, 1.0)] for text in (passages.gist(found), *(x.text for x in alone)))
+            roles.append([None, *(x.role for x in alone)])
+        assessed = self._assess(readings, mixtures, abstain, known)
+        return assessed if len(readings) == len(records) else self._decided(assessed, roles)
 
     def assess_whole(
-        self, records: Sequence[Record], abstain: bool, reuse: Assessment | None = None
+        self, records: Sequence[Record], abstain: bool, known: Known | None = None
     ) -> Assessment:
-        """Does the work of `assess`, and takes no text for an e-mail."""
-        tokens = self._tokens(records)
-        fits = self.type_rules.fits(self.labels, (record.types for record in records))
-        reasons: list[str | None] = [record.fault or EMPTY for record in records]
-        hard_to_read = np.zeros(len(records), bool)
-        for place, row in tokens.items():
-            hard_to_read[place] = row.legibility != "good"
-            misfit = None if fits[place].any() else MISFIT
-            reasons[place] = UNREADABLE if row.legibility == "none" else misfit
+        """Does the work of `assess`, and scores no passage alone."""
+        return self._assess(
+            records, None if self.pairs else self._mixtures(records), abstain, known
+        )
 
-        texts = [record.text for record in records]
-        features = np.zeros((len(records), self.width), np.float32)
-        scores, probabilities = np.zeros((2, *fits.shape))
-        wanted = [place for place in tokens if not (abstain and reasons[place])]
-        if wanted and self.labels:
-            if reuse is not None and (reuse.texts, reuse.reasons) == (texts, reasons):
-                features[wanted] = reuse.features[wanted]
-            else:
-                features[wanted] = self.features_of([tokens[place] for place in wanted])
-            scored = self.score([records[place] for place in wanted], features[wanted])
-            scores[wanted], probabilities[wanted] = scored
-        return Assessment(texts, reasons, hard_to_read, features, scores, probabilities)
+    def features(self, records: Sequence[Record]) -> np.ndarray:
+        """Gives `[n, width]` for one record or more, as they would be taught."""
+        if self.pairs:
+            return self.encode(self._tokens(records))
+        mixtures = self._mixtures(records)
+        texts = passages.texts(mixtures)
+        found = self.encode(self._tokens(list(map(Record.of_text, texts))))
+        return passages.mixed(mixtures, dict(zip(texts, found, strict=True)))
 
     def answers(
         self, records: Sequence[Record], options: AnswerOptions, assessed: Assessment | None = None
@@ -216,7 +194,8 @@ class Pipeline(abc.ABC):
 
         def checked(record: Record) -> Record:
             try:
-                if record.entities or self.pairs:
+                if record.text and (record.entities or self.pairs):
+                    self._require_kind([record])
                     self._tokens([record])
             except (TooLong, _WrongKind) as error:
                 fault = str(error).removesuffix(".")
@@ -225,44 +204,80 @@ class Pipeline(abc.ABC):
 
         return [checked(record) for record in records]
 
-    def _tokens(self, records: Sequence[Record]) -> dict[int, TokenRow]:
-        """Gives the tokens of each record that has a text, by its place."""
-        present = {place: record for place, record in enumerate(records) if record.text}
-        for record in present.values():
-            if cause := wrong_kind(record, self.pairs):
-                raise _WrongKind(f"{record.origin}: {cause}.")
-        rows = self.template.rows(list(present.values()), self.most_tokens)
-        return dict(zip(present, rows, strict=True))
-
-    def _assess_passages(
-        self, records: Sequence[Record], letters: Sequence[mail.Letter], abstain: bool
+    def _assess(
+        self,
+        records: Sequence[Record],
+        mixtures: Sequence[Mixture] | None,
+        abstain: bool,
+        known: Known | None,
     ) -> Assessment:
-        """Scores each passage of an e-mail alone, and lets the one that says the most decide."""
-        candidates = list(map(passages.candidates, letters))
-        distinct = {
-            (candidate.text, record.fault): _with_text(record, candidate.text)
-            for record, found in zip(records, candidates, strict=True)
-            for candidate in found
-        }
-        assessed = self.assess_whole(list(distinct.values()), abstain)
-        place_of = {key: place for place, key in enumerate(distinct)}
-        strengths = assessed.scores.max(axis=1)
-        is_courtesy = self._courtesy_classes[assessed.scores.argmax(axis=1)]
+        """Takes a mixture for each plain text, or None for entity pairs."""
+        present = [place for place, record in enumerate(records) if record.text]
+        self._require_kind([records[place] for place in present])
+        if mixtures is None:
+            main = self._tokens([records[place] for place in present])
+        else:
+            texts = passages.texts(mixtures[place] for place in present)
+            tokens = dict(zip(texts, self._tokens(list(map(Record.of_text, texts))), strict=True))
+            main = [tokens[mixtures[place][0][0]] for place in present]
+        rows = dict(zip(present, main, strict=True))
+
+        fits = self.type_rules.fits(self.labels, (record.types for record in records))
+        reasons: list[str | None] = [record.fault or EMPTY for record in records]
+        hard_to_read = np.zeros(len(records), bool)
+        for place, row in rows.items():
+            hard_to_read[place] = row.legibility != "good"
+            misfit = None if fits[place].any() else MISFIT
+            reasons[place] = UNREADABLE if row.legibility == "none" else misfit
+
+        features = np.zeros((len(records), 0), np.float32)
+        scores, probabilities = np.zeros((2, *fits.shape))
+        wanted = [place for place in present if not (abstain and reasons[place])]
+        if wanted and self.labels:
+            if mixtures is None:
+                found = self.encode([rows[place] for place in wanted], known)
+            else:
+                texts = passages.texts(chosen := [mixtures[place] for place in wanted])
+                encoded = self.encode([tokens[text] for text in texts], known)
+                found = passages.mixed(chosen, dict(zip(texts, encoded, strict=True)))
+            features = np.zeros((len(records), found.shape[1]), np.float32)
+            features[wanted] = found
+            scores[wanted], probabilities[wanted] = self.score([records[n] for n in wanted], found)
+        texts = [record.text for record in records]
+        return Assessment(texts, reasons, hard_to_read, features, scores, probabilities)
+
+    def _decided(self, assessed: Assessment, roles: Sequence[Sequence[Role | None]]) -> Assessment:
+        """Takes each text's readings in turn, and lets the one that says the most decide."""
+        strengths = assessed.scores.max(axis=1, initial=0)
+        strengths *= np.where(self._is_courtesy[assessed.scores.argmax(axis=1)], _COURTESY, 1)
         strengths -= [reason is not None for reason in assessed.reasons]
-        groups = []
-        for record, found in zip(records, candidates, strict=True):
-            places = np.array([place_of[candidate.text, record.fault] for candidate in found])
-            groups.append(places[passages.deciding(found, strengths[places], is_courtesy[places])])
-        result = assessed[[int(group[0]) for group in groups]]
+        groups, start = [], 0
+        for of_text in roles:
+            order = passages.deciding(of_text, strengths[start : start + len(of_text)])
+            groups.append([start + place for place in order])
+            start += len(of_text)
+        result = assessed[[group[0] for group in groups]]
         for row, group in enumerate(groups):
             result.scores[row] = self.rule.of_passages(assessed.scores[group])
             result.probabilities[row] = self.rule.of_passages(assessed.probabilities[group])
         return result
 
     @functools.cached_property
-    def _courtesy_classes(self) -> np.ndarray:
-        phrases = [Record(text, None, "", None, "") for text in passages.COURTESIES]
-        return passages.courtesy_classes(self.assess_whole(phrases, abstain=False).probabilities)
+    def _is_courtesy(self) -> np.ndarray:
+        phrases = list(map(Record.of_text, _COURTESIES))
+        return self.assess_whole(phrases, abstain=False).probabilities.max(axis=0) > 0.5
+
+    def _mixtures(self, records: Sequence[Record]) -> list[Mixture]:
+        found = (passages.read(record.text, self.boilerplate, self.email) for record in records)
+        return list(map(passages.mixture, found))
+
+    def _require_kind(self, records: Sequence[Record]) -> None:
+        for record in records:
+            if cause := wrong_kind(record, self.pairs):
+                raise _WrongKind(f"{record.origin}: {cause}.")
+
+    def _tokens(self, records: Sequence[Record]) -> list[TokenRow]:
+        return self.template.rows(records, self.most_tokens)
 
     def _evidence(self, record: Record, assessed: Assessment) -> Evidence:
         best = int(assessed.scores[0].argmax())
@@ -272,10 +287,10 @@ class Pipeline(abc.ABC):
         def fall_without(variants: Sequence[Record]) -> np.ndarray:
             return assessed.scores[0, best] - self.assess_whole(variants, False).scores[:, best]
 
-        if self.rule.by_passage and text != record.text:
+        if text != record.text:
             deciding = [Passage(text=text, weight=round(float(assessed.scores[0, best]), DIGITS))]
         else:
-            deciding = explanation.deciding_passages(_with_text(record, text), fall_without)
+            deciding = explanation.deciding_passages(record, fall_without)
         rows = self.nearest(assessed.features[0], label)
         return Evidence(label=label, rows=rows, passages=deciding)
 
@@ -290,7 +305,3 @@ class Pipeline(abc.ABC):
 
 class _WrongKind(UserError):
     """A plain text was given to a model of entity pairs, or the other way round."""
-
-
-def _with_text(record: Record, text: str) -> Record:
-    return record if text is record.text else dataclasses.replace(record, text=text)

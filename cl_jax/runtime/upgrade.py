@@ -57,7 +57,13 @@ def recognizer_parts(old: Arrays) -> tuple[Json | None, dict[str, np.ndarray]]:
 
 def export_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Fills in what formats 1 to 3 lack."""
-    lacking: dict[str, Any] = {"text_columns": [], "email": False, "probes": 0, "verifier": None}
+    lacking: dict[str, Any] = {
+        "text_columns": [],
+        "email": False,
+        "probes": 0,
+        "boilerplate": [],
+        "verifier": None,
+    }
     lacking |= {"files": _OLD_FILES + _OWN_FILES.get(settings["format"], [])}
     return lacking | {"reading": 1 if settings.get("one_pass") else None} | settings
 
@@ -74,7 +80,8 @@ def exported_rule(settings: Json, head: Head, finder: Arrays) -> Rule:
 
     members = {
         "probabilities": probabilities,
-        "recognizer": recognizer,
+        "entities": recognizer,
+        "wordings": (),
         "knows_out_of_scope": settings["knows_none"],
     }
     compiled: Any = dataclasses.dataclass(frozen=True, eq=False)(type("Compiled", (base,), members))

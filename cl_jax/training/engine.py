@@ -1,8 +1,7 @@
 """Running an encoder over any number of rows, from one upward, without training it."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from typing import cast
+from collections.abc import Iterable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -11,34 +10,15 @@ import numpy as np
 from cl_jax._util import compiler, progress
 from cl_jax.core.arrays import Params, PyTree
 from cl_jax.core.rows import Batch, Rows
-from cl_jax.models import network
-from cl_jax.models.pretrained import Pretrained
-from cl_jax.models.probes import Probed
 from cl_jax.models.protocol import Model
 from cl_jax.runtime.tokens.windows import mean_of_windows
 from cl_jax.training.devices import Devices, ahead
 from cl_jax.training.lower_cache import LowerCache, with_states
-from cl_jax.training.shapes import Shapes
 
 # What every device has: the params, and the table of any `LowerCache`.
 _Shared = tuple[Params, jax.Array | None]
 # For each slot of a batch: the total that it adds to, and with what weight.
 _Shares = tuple[jax.Array, jax.Array]
-
-
-class Weights:
-    """One version's params on the devices, for `Engine.answer_features`."""
-
-    def __init__(self, params: Params) -> None:
-        self.params = params
-
-    @functools.cached_property
-    def unrolled(self) -> Params:
-        """A second copy of the layers' weights, laid out for a few tokens."""
-        params = network.flipped(network.unstacked(self.params))
-        return jax.tree.map(
-            lambda x: x if isinstance(x, jax.Array) else jax.device_put(x.copy()), params
-        )
 
 
 class Engine:
@@ -53,16 +33,13 @@ class Engine:
     def __init__(self, model: Model, devices: Devices) -> None:
         self.model = model
         self.devices = devices
-        self.probes = model.probes if isinstance(model, Probed) else 0
         self.lower: LowerCache | None = None
         # Eigen matches or beats YNNPACK in a wide float32 forward pass, and loses elsewhere.
         eigen = compiler.platform() == "cpu" and model.width >= 768 and model.dtype == jnp.float32
         self.options = {"xla_cpu_experimental_ynn_fusion_type": ""} if eigen else {}
-        features = self._kept(self._batch_features)
-        self._features = devices.batch_program("features", features, self.options)
+        self._features = devices.batch_program("features", self._batch_features, self.options)
         self._inputs = devices.batch_program("kernel inputs", self._added_inputs, self.options)
         self._rows = devices.program("keeping features", _added)
-        self._few_tokens = compiler.Program("a few answers", self._kept(self._unrolled_features))
         self._input_shapes: Params | None = None
 
     def reuse_lower_layers(self) -> None:
@@ -78,28 +55,6 @@ class Engine:
             for placed, shared, batch in self._batches(params, pieces)
         )
         return self._collected(outputs, pieces, firsts)
-
-    def answer_features(self, weights: Weights, rows: Rows) -> np.ndarray:
-        """Gives the same in the `Shapes` that waste least, for a pretrained encoder.
-
-        Rows are packed, so a feature's last bits depend on the other rows, but not on their order.
-        """
-        pieces, firsts = self.model.windows(rows)
-
-        def outputs() -> Iterator[tuple[np.ndarray, jax.Array]]:
-            for placed, batch in self._shapes.batches(pieces):
-                program, arguments = self._answer_call(weights, batch)
-                yield placed, program(*arguments)
-
-        return self._collected(outputs(), pieces, firsts)
-
-    def warm_up(self, weights: Weights) -> None:
-        """Compiles every program of `answer_features`, side by side."""
-        for batch in self._shapes.examples():
-            program, arguments = self._answer_call(weights, batch)
-            program.prepare(*arguments)
-        self._few_tokens.wait()
-        self._features.wait()
 
     def add_features(
         self, table: jax.Array, params: Params, rows: Rows, at: np.ndarray
@@ -134,26 +89,6 @@ class Engine:
         self._inputs.prepare(totals, (shared, shares), self.devices.split(batch))
         return totals
 
-    def _kept(self, function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-        if isinstance(self.model, Pretrained) and self.devices.count == 1:
-            return function if self.devices.axis_name else self.model.kept(function)
-        return function
-
-    @functools.cached_property
-    def _shapes(self) -> Shapes:
-        return Shapes(cast(Pretrained, self.model), self.devices.count)
-
-    def _answer_call(
-        self, weights: Weights, batch: Batch
-    ) -> tuple[compiler.Program, tuple[object, ...]]:
-        if self._shapes.has_few_tokens(batch):
-            return self._few_tokens, (weights.unrolled, batch)
-        return self._features, (None, (weights.params, None), self.devices.split(batch))
-
-    def _unrolled_features(self, params: Params, batch: Batch) -> jax.Array:
-        unrolled = cast(Pretrained, self.model).unrolled()
-        return unrolled.features(network.flipped(params), batch, None, None)
-
     def _collected(
         self, outputs: Iterable[tuple[np.ndarray, jax.Array]], pieces: Rows, firsts: np.ndarray
     ) -> np.ndarray:
@@ -164,7 +99,7 @@ class Engine:
                 real = placed >= 0
                 features[placed[real]] = np.asarray(output)[real]
                 bar.update(int(real.sum()))
-        return mean_of_windows(features, pieces.lengths, firsts, self.probes)
+        return mean_of_windows(features, pieces.lengths, firsts)
 
     def _example(self, params: Params, rows: Rows) -> tuple[_Shared, Batch, _Shares]:
         batch = next(

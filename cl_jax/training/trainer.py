@@ -43,8 +43,7 @@ class Trainer:
     """One trainer serves all tasks and orders of an experiment, so each program compiles once.
 
     Args:
-      engine: one for the method's view of the model, which others use too. Without it the trainer
-        has its own, and spends device memory on keeping frozen lower layers' output.
+      reuse_lower: spend device memory on keeping the output of frozen lower layers.
     """
 
     def __init__(
@@ -53,13 +52,12 @@ class Trainer:
         method: Method,
         sizes: Sizes,
         devices: Devices,
-        engine: Engine | None = None,
+        *,
+        reuse_lower: bool = True,
     ) -> None:
         self.model, self.method, self.devices = method.view(model), method, devices
-        self.encoder = CachedEncoder(
-            engine or Engine(self.model, devices), method, sizes, self.gradient
-        )
-        self._reuse_lower = engine is None
+        self.encoder = CachedEncoder(Engine(self.model, devices), method, sizes, self.gradient)
+        self._reuse_lower = reuse_lower
         self._loading: Future[Params] | None = None
         self._pretrained: Params | None = None
         self.resize(sizes)

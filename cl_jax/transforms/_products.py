@@ -80,7 +80,7 @@ def of_convolution(view: View, x: jax.Array, options: Any, where: jax.Array | No
     patches = jax.lax.conv_general_dilated_patches(
         replicated(x),
         window_shape,
-        *(options[key] for key in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")),
+        **{k: options[k] for k in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")},
         dimension_numbers=numbers,
         precision=EXACT,
     )

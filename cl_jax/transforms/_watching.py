@@ -149,7 +149,7 @@ class Watcher:
         carry, (stacked, uses) = jax.lax.scan(
             step,
             _arrays(operands[first_carried:first_scanned]),
-            _arrays(scanned),  # type: ignore[arg-type]
+            _arrays(scanned),
             options["length"],
             options["reverse"],
         )

@@ -21,7 +21,7 @@ import scipy.stats
 
 from cl_jax import Learner
 from cl_jax._util import process, provenance
-from cl_jax.core.arrays import rank_in_class
+from cl_jax.core.groups import rank_in_class
 from cl_jax.data import readers
 from cl_jax.learner.storage.version import DEFAULT_OUT_OF_SCOPE_SHARE
 from cl_jax.runtime.records.columns import ReadOptions

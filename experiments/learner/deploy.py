@@ -27,6 +27,7 @@ from cl_jax import Learner
 from cl_jax._util import process, provenance
 from cl_jax.learner.loading.presets import DEFAULT_ENCODERS
 from cl_jax.runtime import export as exports
+from cl_jax.runtime.network import import_onnxruntime
 
 Side = Callable[[list[str]], Any]
 _ONNX_PEER, _ROUNDS, _SINGLE_ROWS = "Xenova/all-MiniLM-L6-v2", 5, 60
@@ -43,7 +44,7 @@ def bare(file: str) -> Side:
     """The usual ONNX file of the same encoder: tokenizing, the network and a mean, with no head."""
     paths = (huggingface_hub.hf_hub_download(_ONNX_PEER, own) for own in (file, "tokenizer.json"))
     session, tokenizer = (
-        exports.import_onnxruntime().InferenceSession(next(paths)),
+        import_onnxruntime().InferenceSession(next(paths)),
         tokenizers.Tokenizer.from_file(next(paths)),
     )
     tokenizer.enable_padding()

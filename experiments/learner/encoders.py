@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 from accuracy import Rows, read, shots
 
-from cl_jax import Learner, configs
+from cl_jax import Learner
 from cl_jax._util import process, provenance
+from cl_jax._util.literals import literal
 
 _TUNING_ROWS = 25
 
@@ -53,7 +54,7 @@ def main() -> None:
         arguments.settings, arguments.updates, range(arguments.draws)
     ):
         pairs = (word.split("=") for word in words.split(",") if word)
-        settings, rows = {key: configs.literal(text) for key, text in pairs}, shots(train, draw)
+        settings, rows = {key: literal(text) for key, text in pairs}, shots(train, draw)
         if arguments.tuning:
             test: Rows = sorted(set(shots(train, draw, 5 + _TUNING_ROWS)) - set(rows))
         else:

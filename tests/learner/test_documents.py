@@ -8,7 +8,7 @@ import pytest
 
 from cl_jax import DataWarning, Learner, UserError, cli
 from cl_jax.runtime import export as runtime
-from cl_jax.training.sentences import SentenceEngine
+from cl_jax.runtime.network import OnnxNetwork
 from tests import encoders
 from tests.helpers import FILLER, TOPICS, assert_close, documents, write_encoder
 
@@ -53,13 +53,13 @@ def copy(extractor, blank, tmp_path):
 
 def test_raw_text_gives_triples_of_the_taught_types_from_one_pass(extractor, monkeypatch):
     passes = []
-    batches = SentenceEngine._sentence_batches
+    run = OnnxNetwork.run
 
-    def counted(self, rows, packed):
+    def counted(network, rows):
         passes.append(len(rows))
-        return batches(self, rows, packed)
+        return run(network, rows)
 
-    monkeypatch.setattr(SentenceEngine, "_sentence_batches", counted)
+    monkeypatch.setattr(OnnxNetwork, "run", counted)
     found = extractor.extract(TEXTS)
     assert facts(found) == [[(d["tokens"][0], d["relations"][0]["type"], "topicc")] for d in TEST]
     assert sum(passes) == len(TEXTS)
@@ -144,7 +144,7 @@ def test_a_sentence_longer_than_the_encoder_reads_is_still_searched(extractor):
     pipeline = extractor._folder.pipeline()
     text = " ".join(TEXTS * 8)
     assert len(text.split()) > pipeline.most_tokens
-    (mentions,) = pipeline.find_entities([text])
+    (mentions,) = pipeline.documents.entities([text])
     assert mentions[-1].end > 0.9 * len(text)
 
 

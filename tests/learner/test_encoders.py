@@ -71,8 +71,8 @@ def test_migration_honours_every_edit_and_can_be_undone(model, other, tmp_path):
 
 def test_migration_from_kept_rows(new, other, tmp_path, capsys):
     new("kept").learn(text_rows(TOPICS[:4]), keep_rows=True)
-    for _ in range(2):
+    for _ in range(2):  # The same encoder reads the rows again.
         assert cli.main(["migrate", str(tmp_path / "kept"), "--encoder", str(other)]) == 0
-    assert "Nothing changed" in capsys.readouterr().out.splitlines()[-1]
+    assert "is at version 3 (migrate" in capsys.readouterr().out
     info = Learner(tmp_path / "kept").info()
     assert (info["encoder"]["name"], info["rows"], info["keeps_rows"]) == (str(other), 20, True)

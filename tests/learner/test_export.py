@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cl_jax import UserError, cli
-from cl_jax.learner.export import fused
+from cl_jax.learner.translation import fused
 from cl_jax.runtime import export as runtime
 from tests.helpers import FILLER, TOPICS, assert_close, documents, text_rows
 
@@ -77,7 +77,7 @@ def test_entity_pairs_with_types_and_gates(extractor, tmp_path):
 
 def test_a_wrong_export_is_not_kept_and_other_files_are_not_replaced(base, tmp_path, monkeypatch):
     monkeypatch.setitem(fused.FUNCTIONS, "gelu", lambda graph, x: graph.add("Relu", x))
-    with pytest.raises(UserError, match="differs from the model, and was not kept"):
+    with pytest.raises(UserError, match="its features differ in ONNX"):
         base.export(tmp_path / "export")
     assert not list(tmp_path.iterdir())
     (tmp_path / "mine.txt").touch()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from cl_jax import DataWarning, Learner, UserError
+from cl_jax.learner.kinds.one_label.heads import TableHead
 from tests.helpers import FILLER, TOPICS, assert_close, pair_rows, quick_first, text_rows
 
 TEST = text_rows(TOPICS[:6], 4, seed=1)
@@ -111,14 +112,10 @@ def assert_same_statistics(first, second):
     """Above 20 rows a class the calibration's sample may differ, but the head may not."""
 
     def statistics(learner):
-        snapshot = learner._folder.version()
-        ranks = snapshot.state["extra.ranks"]
-        factors = np.split(snapshot.state["extra.factors"], ranks.cumsum())
-        counts, means = snapshot.state["extra.counts"], snapshot.state["extra.means"]
-        return {
-            name: (counts[c], means[c], factors[c].T @ factors[c])
-            for name, c in snapshot.classes.ids().items()
-        }
+        version = learner._folder.version()
+        head = TableHead(version, learner._folder.encoder(version.settings)).summaries
+        factors = np.split(head.factors, head.ranks.cumsum())
+        return head.counts, head.means, [factor.T @ factor for factor in factors]
 
     chex.assert_trees_all_close(statistics(first), statistics(second), atol=3e-4)
     ranked = ([a["top"][0]["label"] for a in answers(m)] for m in (first, second))

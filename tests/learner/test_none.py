@@ -30,7 +30,7 @@ def test_rows_like_the_none_rows_are_refused_and_that_counts_as_right(model):
     assert change["f1_before"] < change["f1_after"] == found["f1"]
     assert change["accuracy_after"] == found["accuracy"]
 
-    assert not model.learn(near("topicm"))["changed"]  # It remembers the label.
+    assert not model.learn(near("topicm") + near("topicn"))["changed"]  # It remembers the label.
     usual = sum(answer["score"] for answer in model.predict(strays))
     model.learn(near("topicm"), none_share=0.9)
     assert sum(answer["score"] for answer in model.predict(strays)) < usual

@@ -9,7 +9,7 @@ from cl_jax import UserError
 from cl_jax.data import readers
 from cl_jax.learner import graph, graph_files
 from cl_jax.runtime.documents import boundaries
-from cl_jax.runtime.documents.preparation import Prepared
+from cl_jax.runtime.markup import Plain
 from cl_jax.runtime.names import NameFinder
 from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.documents import Document, Mention
@@ -24,12 +24,12 @@ from tests.helpers import documents
         ('<p>See <a href="/x"><b>Old</b> Mill</a> now</p><script>x<y</script>', "Old</b> Mill"),
         ("# See **Old Mi\u00adll** now\n", "Old Mi\u00adll"),
         ("See Old Mi-\r\nll now https://example.org/Mill", "Old Mi-\r\nll"),
-        ("<title/>See `<script>`Old Mill now", "Old Mill"),
+        ("See `Old Mill` now", "Old Mill"),
         ("See &#79;ld&nbsp;Mill now<!-- Bo -->", "&#79;ld&nbsp;Mill"),
     ],
 )
 def test_a_prepared_document_knows_its_files_offsets(original, as_written):
-    prepared = Prepared(original)
+    prepared = Plain(original)
     assert prepared.text.strip() == "See Old Mill now"
     start = prepared.text.index("Old")
     assert (
@@ -39,7 +39,7 @@ def test_a_prepared_document_knows_its_files_offsets(original, as_written):
 
 def test_plain_prose_is_left_alone():
     text = "If a<b and 2 * 3 > c, AT&T's x-ray [sic] wins.\nAnne-\nMarie agrees."
-    assert Prepared(text).text == text
+    assert Plain(text).text == text
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import jax
 import numpy as np
 import pytest
 
-from cl_jax.core.arrays import class_means
+from cl_jax.core.groups import class_means
 from cl_jax.training import loop
 from tests.helpers import build, kernel_inputs, start, to_host
 

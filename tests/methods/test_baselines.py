@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 
-from cl_jax.core.arrays import class_means
+from cl_jax.core.groups import class_means
 from cl_jax.core.memory import balanced_sample
 from cl_jax.methods.replay import Replay
 from cl_jax.runs import evaluation

@@ -4,7 +4,7 @@ import optax
 import pytest
 import scipy.special
 
-from cl_jax.core.arrays import class_means
+from cl_jax.core.groups import class_means
 from cl_jax.methods.conpl import Conpl
 from cl_jax.models import hub
 from cl_jax.models.heads.prototypes import Prototypes

@@ -9,7 +9,7 @@ from cl_jax import Learner
 from cl_jax.core.rows import Batch
 from cl_jax.data import packing
 from cl_jax.data.example import Example
-from cl_jax.learner.export import translate
+from cl_jax.learner.translation import translate
 from cl_jax.models import hub, network, pretrained
 from cl_jax.runtime import export as runtime
 from cl_jax.runtime.tokens.templates import Prompt, Template

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from cl_jax.models.heads.discriminant import Discriminant
 from cl_jax.models.heads.scatter import SPARE_ROWS, Summary
+from cl_jax.models.heads.scorer import Geometry
 
 
 def assert_summarizes(summary, x):
@@ -50,9 +51,9 @@ def test_a_fold_is_the_head_without_its_rows(exact):
     groups = [rng.normal(size=(n, 8)) + rng.normal(size=8) for n in (3, 12, 100, 1)]
     folds = [(np.stack([x[n] for x in groups[:3]]), np.arange(3)) for n in (0, 1)]
     x = rng.normal(size=(20, 8))
-    for n, geometry in enumerate(added(groups).geometries_without(folds, exact)):
+    for n, space in enumerate(added(groups).spaces_without(folds, exact)):
         never = fitted([*(np.delete(own, n, axis=0) for own in groups[:3]), groups[3]])
-        np.testing.assert_allclose(geometry.scores(x), never.scores(x), atol=1e-4)
+        np.testing.assert_allclose(Geometry(*space).scores(x), never.scores(x), atol=1e-4)
 
 
 def test_shared_noise_is_discounted():

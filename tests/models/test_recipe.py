@@ -54,7 +54,7 @@ def test_embeddings_match_sentence_transformers(encoder, tmp_path, pooling, dens
     np.testing.assert_allclose(
         predictor.features(of_objects(TEXTS, "")), peer.encode(TEXTS), atol=2e-5
     )
-    assert model.info()["encoder"]["length"] == predictor.encoder.model.window == 24
+    assert model.info()["encoder"]["length"] == predictor.network.window == 24
     assert model.export(tmp_path / "export")["cosine"] == 1
 
 

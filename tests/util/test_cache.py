@@ -1,11 +1,10 @@
+import hashlib
 import os
 import time
 
-import jax
-import numpy as np
 import pytest
 
-from cl_jax._util import cache, provenance, traces
+from cl_jax._util import cache
 from cl_jax.models import hub
 
 
@@ -32,33 +31,30 @@ def test_a_cache_that_cannot_be_written_is_no_error(tmp_path):
     assert cache.kept("things", 1, lambda: b"made") == b"made"
 
 
-def test_a_function_is_traced_again_only_if_something_has_changed(monkeypatch):
-    calls = []
-
-    def run(factor, size=2):
-        def function(arrays):
-            calls.append(factor)
-            return arrays["x"] * factor
-
-        return jax.jit(traces.kept(function, factor))({"x": np.ones(size, np.float32)}).tolist()
-
-    assert run(2) == run(2) == [2, 2] and len(calls) == 1
-    assert run(3) == [3, 3] and run(2, size=1) == [2] and len(calls) == 3
-    with jax.default_matmul_precision("highest"):
-        assert run(2) == [2, 2] and len(calls) == 4
-    monkeypatch.setattr(cache, "code_checksum", lambda: "edited")
-    assert run(2) == [2, 2] and len(calls) == 5
+def test_a_sweep_takes_what_is_old_and_what_a_killed_write_left(tmp_path):
+    ages = {"programs/old/a": 40, "programs/new/a": 2, "hashes/.a.tmp": 2, "hashes/.b.tmp": 0}
+    for name, days in ages.items():
+        (path := tmp_path / "cache" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        for aged in (path, path.parent):
+            os.utime(aged, (time.time() - days * 86400,) * 2)
+    cache.sweep()
+    assert [name for name in ages if (tmp_path / "cache" / name).exists()] == [*ages][1::2]
 
 
 def test_a_large_file_is_hashed_again_once_it_is_written_to(tmp_path, monkeypatch):
-    monkeypatch.setattr(hub, "_LARGE_FILE", 1)
-    monkeypatch.setattr(hub, "_SETTLED_SECONDS", -1)
+    monkeypatch.setattr(cache, "_LARGE_FILE", 1)
+    monkeypatch.setattr(cache, "_SETTLED_SECONDS", -1)
     (path := tmp_path / "weights").write_bytes(b"one")
     before, times = hub.hashes(tmp_path, ["weights"]), path.stat()
     with monkeypatch.context() as patch:
-        patch.setattr(provenance, "sha256", None)
+        patch.setattr(hashlib, "file_digest", None)
         assert hub.hashes(tmp_path, ["weights"]) == before
     time.sleep(0.05)
     path.write_bytes(b"two")
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
-    assert hub.hashes(tmp_path, ["weights"]) == {"weights": provenance.sha256(path)} != before
+    assert (
+        hub.hashes(tmp_path, ["weights"])
+        == {"weights": hashlib.sha256(b"two").hexdigest()}
+        != before
+    )

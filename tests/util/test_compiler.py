@@ -39,7 +39,9 @@ def on_a_gpu(monkeypatch):
 
 def test_python_gets_the_options_and_the_process_is_left_alone(on_a_gpu, encoder, tmp_path):
     before = dict(os.environ), dict(jax.config.values)
-    Learner(tmp_path / "model", encoder=encoder).learn(text_rows(["topica", "topicb"]))
+    Learner(tmp_path / "model", encoder=encoder, method="frozen").learn(
+        text_rows(["topica", "topicb"])
+    )
     assert on_a_gpu and all(options == MEASURED for options, _ in on_a_gpu)
     assert (dict(os.environ), dict(jax.config.values)) == before
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cl_jax._util.sorting import natural
-from cl_jax.core.arrays import rank_in_class
+from cl_jax.core.groups import rank_in_class
 from cl_jax.data import readers
 from cl_jax.data.example import Benchmark, Example
 from cl_jax.runtime.errors import UserError, warn

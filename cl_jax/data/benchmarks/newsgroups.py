@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from cl_jax.core.arrays import rank_in_class
+from cl_jax.core.groups import rank_in_class
 from cl_jax.data.benchmarks import sources
 from cl_jax.data.example import Benchmark, Example
 from cl_jax.runtime.errors import UserError, warn

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cl_jax._util import provenance
-from cl_jax.core.arrays import rank_in_class
+from cl_jax.core.groups import rank_in_class
 from cl_jax.data import readers
 from cl_jax.data.benchmarks import relations, sources
 from cl_jax.data.example import Benchmark, Example

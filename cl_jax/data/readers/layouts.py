@@ -159,8 +159,8 @@ def _key_of_rows(value: dict[str, Any], options: ReadOptions, labelled: bool) ->
     items = value[keys[0]]
     if labelled and len(value) == 1 and _holds_objects(items):
         roles = _roles_of_first(items, options)
-        has_only_known_fields = "head" in roles or len(items[0]) <= len(roles)
-        if "label" not in roles and has_only_known_fields:
+        has_only_knfields = "head" in roles or len(items[0]) <= len(roles)
+        if "label" not in roles and has_only_knfields:
             return None  # The key is the rows' class.
     return keys[0]
 

@@ -46,7 +46,6 @@ def write(
     Args:
       rows: the user's own, to check it on.
     """
-    runtime.import_onnxruntime()
     from cl_jax.learner.export import checking, files  # Late: they need JAX.
 
     pipeline.require_classes()

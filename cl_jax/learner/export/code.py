@@ -24,7 +24,7 @@ _SERVE = """from {package}.server.command import serve_export  # noqa: E402
 if __name__ == "__main__":
     sys.exit(serve_export(FOLDER))
 """
-_REQUIREMENTS = "lxml>=5\nnumpy>=2\nonnxruntime>=1.24\nsentencex>=1.0.32\ntokenizers>=0.22\n"
+_REQUIREMENTS = "numpy>=2\nonnxruntime>=1.24\nsentencex>=1.0.32\ntokenizers>=0.22\n"
 _SERVER_REQUIREMENTS = """-r requirements.txt
 fastapi>=0.115
 httptools>=0.6

@@ -13,7 +13,7 @@ then seldom finds one.
 import math
 
 import numpy as np
-from scipy import special
+import scipy
 
 # The search starts near the size at which a few errors are already allowed, but not far down.
 _LARGEST_STARTING_SHARE = 0.2
@@ -48,19 +48,19 @@ def threshold(
 def interval(hits: int, rows: int, confidence: float = 0.95) -> tuple[float, float]:
     """Gives the exact (Clopper-Pearson) interval of a share."""
     tail = (1 - confidence) / 2
-    low = special.betaincinv(hits, rows - hits + 1, tail) if hits else 0.0
-    high = special.betaincinv(hits + 1, rows - hits, 1 - tail) if hits < rows else 1.0
+    low = scipy.special.betaincinv(hits, rows - hits + 1, tail) if hits else 0.0
+    high = scipy.special.betaincinv(hits + 1, rows - hits, 1 - tail) if hits < rows else 1.0
     return float(low), float(high)
 
 
 def confidence_of_drop(broke: int, mended: int) -> float:
     """Says in percent how sure it is that breaking is likelier than mending, by a sign test."""
-    return round(100 * (1 - float(special.bdtr(mended, broke + mended, 0.5))), 2)
+    return round(100 * (1 - float(scipy.special.bdtr(mended, broke + mended, 0.5))), 2)
 
 
 def _passes(rows: int, errors: int, precision: float, confidence: float) -> bool:
     """Tests whether so few errors would be a surprise at just the asked precision."""
-    return bool(special.bdtr(errors, rows, 1 - precision) <= 1 - confidence)
+    return bool(scipy.special.bdtr(errors, rows, 1 - precision) <= 1 - confidence)
 
 
 def _sizes_to_try(rows: int, precision: float, confidence: float) -> list[int]:
@@ -73,7 +73,7 @@ def _sizes_to_try(rows: int, precision: float, confidence: float) -> list[int]:
     low, high = errors.copy(), np.full(len(errors), rows + 1)
     while (high - low > 1).any():
         middle = (low + high + 1) // 2
-        passes = special.bdtr(errors, middle, 1 - precision) <= 1 - confidence
+        passes = scipy.special.bdtr(errors, middle, 1 - precision) <= 1 - confidence
         low, high = (
             np.where(passes, low, np.minimum(middle, high - 1)),
             np.where(passes, middle, high),

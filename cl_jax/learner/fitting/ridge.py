@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+import scipy
 
-from cl_jax.core.arrays import by_class
+from cl_jax.core.groups import by_class
 
 _ROWS_AT_ONCE = 2048
 # What is held out may be all the rows that there are.
@@ -57,13 +57,15 @@ def fit(
         x_mean, y_mean = own @ rows / shares.sum(), shares @ wanted / shares.sum()
         products = of_common + _products(rows, center, own - common)
         products -= np.outer(x_mean - center, shares.sum() * (x_mean - center)).T
-        factor = linalg.cho_factor(_penalized(products, penalty), overwrite_a=True)
-        solved = linalg.cho_solve(factor, rows.T @ (own[:, None] * (targets[:, columns] - y_mean)))
+        factor = scipy.linalg.cho_factor(_penalized(products, penalty), overwrite_a=True)
+        solved = scipy.linalg.cho_solve(
+            factor, rows.T @ (own[:, None] * (targets[:, columns] - y_mean))
+        )
         fitted.weights[:, columns] = solved
         fitted.offsets[columns] = y_mean - x_mean @ solved
         if hold_out:
             x = rows[places] - x_mean
-            whitened = linalg.solve_triangular(factor[0], x.T, trans="T")
+            whitened = scipy.linalg.solve_triangular(factor[0], x.T, trans="T")
             leverages = shares * (np.square(whitened).sum(axis=0) + 1 / shares.sum())
             errors = (wanted - y_mean - x @ solved) / (1 - leverages + _LEAST_UNEXPLAINED)[:, None]
             fitted.held_out[np.ix_(places, columns)] = wanted - errors
@@ -90,7 +92,7 @@ def fit_dual(
         kernel = gram[np.ix_(places, places)]
         to_mean, y_mean = kernel @ parts, parts @ wanted
         kernel -= to_mean[None] + (to_mean - parts @ to_mean)[:, None]
-        inverse = linalg.inv(_penalized(kernel * roots * roots.T, penalty), overwrite_a=True)
+        inverse = scipy.linalg.inv(_penalized(kernel * roots * roots.T, penalty), overwrite_a=True)
         solved = inverse @ (roots * (wanted - y_mean))
         coefficients = roots * solved
         coefficients -= parts[:, None] * coefficients.sum(axis=0)  # This is only rounding.
@@ -126,7 +128,7 @@ def _problems(
 
 def _products(rows: np.ndarray, center: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Gives the upper triangle of Σ weight (x - center)(x - center)ᵀ, with no copy of all rows."""
-    add_products = linalg.get_blas_funcs("syrk", [rows])
+    add_products = scipy.linalg.get_blas_funcs("syrk", [rows])
     total = np.zeros((len(center), len(center)), rows.dtype, order="F")
     places = np.flatnonzero(weights)
     for start in range(0, len(places), _ROWS_AT_ONCE):

@@ -5,15 +5,15 @@ import dataclasses
 from cl_jax.learner.kinds.documents.kind import Documents
 from cl_jax.learner.kinds.kind import Choices, Kind, Lesson
 from cl_jax.learner.kinds.multi_label.kind import MultiLabel
-from cl_jax.learner.kinds.one_label.kind import OneLabel
+from cl_jax.learner.kinds.one_label.kind import Pairs, Texts
 from cl_jax.learner.storage.version import Settings
 
 # A new model is of the first kind that suits its rows.
-KINDS: list[Kind] = [MultiLabel(), Documents(), OneLabel()]
+KINDS: list[Kind] = [MultiLabel(), Documents(), Pairs(), Texts()]
 
 
 def of(settings: Settings) -> Kind:
-    return next(kind for kind in KINDS if kind.name == settings.kind)
+    return next(kind for kind in KINDS if kind.is_of(settings))
 
 
 def new_settings(choices: Choices, lesson: Lesson, encoder: str | None) -> Settings:

@@ -2,15 +2,12 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-import numpy as np
-
-from cl_jax.core.rows import Rows
 from cl_jax.learner.loading import new_model
-from cl_jax.learner.loading.encoder import LoadedEncoder
+from cl_jax.learner.loading.encoder import Encoder
 from cl_jax.learner.loading.pipeline import ModelPipeline
 from cl_jax.learner.storage.facts import Fact
 from cl_jax.learner.storage.table import FEATURE
@@ -21,8 +18,8 @@ from cl_jax.runtime.records.documents import Document
 from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.rules import Rule
 
-DEFAULT_METHOD = "analytic"
-Reader = Callable[[Rows], np.ndarray]
+if TYPE_CHECKING:
+    from cl_jax.learner.loading.jax_encoder import JaxEncoder
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -124,6 +121,9 @@ class Kind(abc.ABC):
     name: ClassVar[str]
     takes_none: ClassVar[bool] = True
 
+    def is_of(self, settings: Settings) -> bool:
+        return settings.kind == self.name
+
     @abc.abstractmethod
     def settings(self, choices: Choices, lesson: Lesson, encoder: str | None) -> Settings | None:
         """Gives those of a new model, or None if this kind is not the one for these rows."""
@@ -148,53 +148,51 @@ class Kind(abc.ABC):
         if choices.prefix not in (None, prefix):
             raise UserError(f"The model's prefix is {prefix!r}. `cl-jax migrate` can change it.")
 
-    def own_after_migration(self, settings: Settings) -> dict[str, Any]:
-        """Gives `Settings.own` for a model whose rows are all read anew."""
-        return settings.own
+    def after_migration(self, settings: Settings) -> dict[str, Any]:
+        """Gives `Settings.kind_settings` for a model whose rows are all read anew."""
+        return settings.kind_settings
 
-    def load(self, settings: Settings, folder: Path) -> LoadedEncoder:
-        """Gives the encoder, with the features that this kind reads."""
-        return LoadedEncoder(settings, folder)
+    def load(self, settings: Settings, folder: Path) -> "JaxEncoder":
+        """Gives the encoder in JAX, with the features that this kind reads."""
+        from cl_jax.learner.loading.jax_encoder import JaxEncoder
+
+        return JaxEncoder(settings, folder)
 
     @abc.abstractmethod
     def facts(self, lesson: Lesson, version: Version) -> list[Statement]:
         """Says what each row has, and what it was checked for."""
 
-    def update(self, edit: Edit, encoder: LoadedEncoder) -> Version:
+    def update(self, edit: Edit, encoder: Encoder) -> Version:
         """Gives the new rows their arrays, and brings any state up to date."""
         table, new = edit.after.table, edit.lacking(FEATURE)
-        features = encoder.features(encoder.readable_rows(list(map(encoder.as_read, new.values()))))
+        features = encoder.features(list(new.values()), edit.after)
         return edit.after.replace(table=table.with_arrays(FEATURE, zip(new, features, strict=True)))
 
     @abc.abstractmethod
-    def fit(self, version: Version, encoder: LoadedEncoder) -> Rule:
+    def fit(self, version: Version, encoder: Encoder) -> Rule:
         """Fits the rule. It draws any sample from the table, so a cap never loses a row."""
 
     def advice(self, before: Version, after: Version) -> str | None:
         """Gives any last line of a change, such as what a user could now do better."""
         return None
 
-    def pipeline(self, version: Version, encoder: LoadedEncoder) -> ModelPipeline:
-        return ModelPipeline(version, encoder)
+    def pipeline(self, version: Version, encoder: Encoder) -> ModelPipeline:
+        return ModelPipeline(version, encoder, encoder.network)
 
     def judge(self, record: Record, gold: Sequence[str], answer: Answer) -> list[Judged]:
         """Takes a row's right labels, of which one that is out of scope has none."""
         return [Judged(next(iter(gold), None), answer["label"], answer["score"])]
 
     def audit(
-        self, version: Version, encoder: LoadedEncoder, records: Mapping[bytes, Record]
+        self, version: Version, encoder: Encoder, records: Mapping[bytes, Record]
     ) -> Iterator[Doubt]:
         """Holds out each of these taught rows, and yields the doubtful ones in any order."""
         raise UserError(f"A model of {self.name} cannot be audited.")
 
-    def answers_from_names(self, encoder: LoadedEncoder) -> bool:
+    def answers_from_names(self, encoder: Encoder) -> bool:
         """Says whether a class may be listed before it has a row."""
         return True
 
-    def reserved_ids(self, version: Version, encoder: LoadedEncoder) -> Collection[int]:
+    def reserved_ids(self, version: Version, encoder: Encoder) -> Collection[int]:
         """Lists the ids that a new class may not take."""
         return version.classes.by_id
-
-    def reader(self, version: Version, encoder: LoadedEncoder) -> Reader:
-        """Gives what makes features as this version was taught them."""
-        return encoder.features

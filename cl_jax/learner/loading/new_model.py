@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cl_jax import configs, methods
+import pydantic
+
 from cl_jax.runtime.errors import UserError
 
 
 def method_settings(name: str, asked: Mapping[str, Any], *, pairs: bool) -> dict[str, Any]:
     """Gives every setting of a method, with its defaults for such rows."""
+    from cl_jax import methods  # Late: it needs JAX.
+
     defaults = {} if pairs else vars(methods.find(name)).get("defaults_for_texts", {})
     resolved = _resolved({**defaults, **asked, "name": name})
     require_settings(resolved, asked)
@@ -26,4 +29,6 @@ def require_settings(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> Non
 
 
 def _resolved(method: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(configs.resolve({"method": method}).model_dump(mode="json")["method"])
+    from cl_jax.methods import settings
+
+    return dict(pydantic.TypeAdapter(Any).dump_python(settings.resolved(method), mode="json"))

@@ -9,8 +9,6 @@ from pathlib import Path
 
 from cl_jax.data.recipe import Recipe
 from cl_jax.learner.storage.version import EncoderRecord
-from cl_jax.models import hub
-from cl_jax.models import recipe as recipes
 from cl_jax.runtime.errors import UserError, warn
 from cl_jax.runtime.legibility import HARD_TO_READ_SHARE, other_languages
 from cl_jax.runtime.records.record import Record
@@ -50,6 +48,9 @@ def choose(
     english: str | None = None,
 ) -> EncoderRecord:
     """Picks the encoder for these rows. Without a name it is `english`, if that suits them."""
+    from cl_jax.models import hub  # Late, here and below: it needs JAX.
+    from cl_jax.models import recipe as recipes
+
     if prefix and pairs:
         raise UserError("--prefix is for plain texts, and these rows are entity pairs.")
     name = _full_name(
@@ -76,6 +77,8 @@ def verifier_beside(encoder: EncoderRecord) -> EncoderRecord | None:
 
 def find(record: EncoderRecord, pairs: bool, copy: str | None) -> Path:
     """Gives the folder of the recorded encoder, or of the `copy` that the user names."""
+    from cl_jax.models import hub
+
     name = _full_name(copy, pairs) if copy else record.name
     if not copy and Path(name).is_absolute() and not Path(name).is_dir():
         raise UserError(f"The model's encoder is gone from {name}. Name a copy with --encoder.")
@@ -108,6 +111,8 @@ def _full_name(name: str, pairs: bool) -> str:
 
 
 def _default(english: str, pairs: bool, records: Sequence[Record]) -> str:
+    from cl_jax.models import hub
+
     multilingual = PRESETS[_rows(pairs)]["multilingual"]
     step = math.ceil(len(records) / _ROWS_TRIED)
     tried = [dataclasses.replace(record, entities=None) for record in records[::step]]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from cl_jax.learner import kinds
 from cl_jax.learner.kinds.kind import Doubt
-from cl_jax.learner.loading.encoder import LoadedEncoder
+from cl_jax.learner.loading.encoder import Encoder
 from cl_jax.learner.storage.version import Version
 from cl_jax.runtime.errors import warn
 from cl_jax.runtime.records.record import Record
@@ -16,7 +16,7 @@ _FEWEST_CROSSING = 3
 _MOST_NAMED = 10
 
 
-def doubts(version: Version, encoder: LoadedEncoder, taught: Mapping[bytes, Record]) -> list[Doubt]:
+def doubts(version: Version, encoder: Encoder, taught: Mapping[bytes, Record]) -> list[Doubt]:
     """Lists the doubtful rows, by the widest margin first."""
     found = list(kinds.of(version.settings).audit(version, encoder, taught))
     _name_overlaps([label for digest in taught for label in version.table[digest].labels], found)

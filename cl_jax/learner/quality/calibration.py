@@ -6,7 +6,9 @@ import numpy as np
 
 from cl_jax.learner.fitting import precision as testing
 from cl_jax.learner.quality.judged import JudgedRow
+from cl_jax.learner.storage.table import context_of
 from cl_jax.learner.storage.version import Version
+from cl_jax.runtime import passages
 from cl_jax.runtime.errors import UserError, plural, warn
 from cl_jax.runtime.records import sentences
 from cl_jax.runtime.records.documents import Document
@@ -18,14 +20,18 @@ _LOWER_PRECISIONS = 99, 98, 95, 92, 90, 85, 80, 75, 70, 60, 50
 
 def new_rows(records: Iterable[Record], version: Version) -> list[Record]:
     """A taught row would flatter the model, and a copy of a row is no further evidence."""
-    records = list(records)
-    if seen := [record for record in records if record.digest() in version.table]:
+    table, is_text = version.table, not version.settings.pairs
+    groups = {record: passages.group(record, table.boilerplate) for record in records}
+    contexts = {row.context for row in table.values()} if is_text else set()
+    new = {
+        r: x for r, x in groups.items() if r.digest() not in table and context_of(x) not in contexts
+    }
+    if seen := [record for record in groups if record not in new]:
         warn(
             f"{plural(len(seen), 'row')} that the model was taught cannot test it, and "
             f"{'is' if len(seen) == 1 else 'are'} left out; see {seen[0].origin}."
         )
-    new = [record for record in records if record.digest() not in version.table]
-    distinct = {(record.spelling(), record.label, record.labels): record for record in new}
+    distinct = {(group, record.label, record.labels): record for record, group in new.items()}
     if len(distinct) < len(new):
         warn(f"Copies of another row, which count once: {len(new) - len(distinct):,}.")
     return list(distinct.values())
@@ -44,7 +50,7 @@ def new_documents(documents: Iterable[Document], version: Version) -> list[Docum
     new = [document for document in documents if not is_taught(document)]
     if len(new) < len(documents):
         warn(f"Documents that were taught, and are left out: {len(documents) - len(new):,}.")
-    return list({Record(d.text, None, "", None, "").spelling(): d for d in new}.values())
+    return list({passages.spelling(d.text): d for d in new}.values())
 
 
 def target(

@@ -36,16 +36,32 @@ from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.rules import RULES
 from cl_jax.runtime.rules.rule import Arrays, Json, under
 
-_SETTINGS = "kind", "pairs", "method", "keeps_rows", "email", "none_share", "updates", "revision"
+_DERIVED = "space."
+_SETTINGS = (
+    "kind",
+    "pairs",
+    "method",
+    "keeps_rows",
+    "email",
+    "none_share",
+    "updates",
+    "fewest_rows_for_gain",
+)
 
 
 def to_arrays(version: Version) -> dict[str, np.ndarray]:
+    rule = version.rule.stored()[1]
     return {
         "header": json_array(header_of(version)),
         **table_arrays(version.table),
-        **{f"rule.{key}": array for key, array in version.rule.stored()[1].items()},
+        **{f"rule.{key}": x for key, x in rule.items() if not key.startswith(_DERIVED)},
         **{f"state.{key}": array for key, array in version.state.items()},
     }
+
+
+def derived_arrays(version: Version) -> dict[str, np.ndarray]:
+    """Gives those of the rule that follow from the rest, and change wholly with every row."""
+    return {f"rule.{k}": x for k, x in version.rule.stored()[1].items() if k.startswith(_DERIVED)}
 
 
 def from_arrays(arrays: Arrays) -> Version:
@@ -57,7 +73,7 @@ def from_arrays(arrays: Arrays) -> Version:
         text_columns=tuple(header["text_columns"]),
         label_columns=tuple(header["label_columns"]),
         none_labels=tuple(header["none_labels"]),
-        own=header["own"],
+        kind_settings=header["own"],
         **{key: header[key] for key in _SETTINGS},
     )
     return Version(
@@ -82,7 +98,7 @@ def header_of(version: Version) -> dict[str, Any]:
         "text_columns": list(settings.text_columns),
         "label_columns": list(settings.label_columns),
         "none_labels": list(settings.none_labels),
-        "own": settings.own,
+        "own": settings.kind_settings,
         "labels": [names_by_id.get(number) for number in range(classes.ids_issued)],
         "former_names": {e.name: list(e.former_names) for e in entries if e.former_names},
         "descriptions": {entry.name: entry.description for entry in entries if entry.described},

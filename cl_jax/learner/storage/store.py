@@ -4,6 +4,7 @@
     versions/N.safetensors   a version in format 1
     versions/N.json          a later version: the names and sizes of its blocks, in order
     blocks/SHA256            a block. End to end, a version's blocks are one safetensors file
+    answering.npz            what follows from the current version, kept only to save time
     .lock                    the write lock
 
 Replacing the index is the only step that changes what a reader sees. A save that stops before it
@@ -14,6 +15,7 @@ import contextlib
 import datetime
 import errno
 import hashlib
+import io
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,8 +31,7 @@ from cl_jax.learner.storage.index import FORMAT, Change, Entry, Index
 from cl_jax.runtime.errors import UserError
 
 _INDEX = "model.json"
-# What is made from a version only to save time. Every writer deletes it.
-DERIVED = "answering.npz"
+_DERIVED = "answering.npz"
 _LOCK = ".lock"
 _OWNER_ONLY = 0o700  # Much of a taught text can be rebuilt from what a model holds.
 
@@ -105,8 +106,6 @@ class Store:
             with lock:
                 yield
         finally:
-            for derived in self.folder.glob(f"*{DERIVED}*"):
-                derived.unlink(missing_ok=True)
             if is_new and not (self.folder / _INDEX).exists():
                 with contextlib.suppress(OSError):
                     (self.folder / _LOCK).unlink(missing_ok=True)
@@ -138,12 +137,29 @@ class Store:
             atomic.write(self._path(entry), listing)  # First: it marks a save that has begun.
             blocks.write(self._blocks, parts)
             entries = [*index.versions, entry]
+            self._drop_derived()
             self._commit(Index(current=entry.number, last_number=entry.number, versions=entries))
         return entry
+
+    def keep_derived(self, entry: Entry, arrays: Mapping[str, np.ndarray]) -> None:
+        """Call it inside `writing`, for the current version."""
+        content = io.BytesIO()
+        np.savez(content, allow_pickle=False, of=entry.sha256, **arrays)
+        with contextlib.suppress(OSError):
+            atomic.write(self.folder / _DERIVED, content.getbuffer())
+
+    def derived(self, entry: Entry) -> dict[str, np.ndarray]:
+        """Gives nothing if they are another version's, or damaged."""
+        try:
+            with np.load(self.folder / _DERIVED) as stored:
+                return dict(stored) if stored["of"] == entry.sha256 else {}
+        except Exception:  # Damage can raise anything.
+            return {}
 
     def make_current(self, entry: Entry) -> None:
         self.read(entry)
         with self._saving():
+            self._drop_derived()
             self._commit(self.index().model_copy(update={"current": entry.number}))
 
     def prune(self, keep: int) -> list[int]:
@@ -176,6 +192,10 @@ class Store:
                 sizes[entry.number] += sum(listing[name] for name in listing.keys() - seen)
                 seen |= listing.keys()
         return sizes
+
+    def _drop_derived(self) -> None:
+        for path in self.folder.glob(f"*{_DERIVED}*"):
+            path.unlink(missing_ok=True)
 
     def _cached_index(self) -> Index:
         """Reads the index again only if its file is another. Do not edit the result."""

@@ -16,6 +16,7 @@ from cl_jax.runtime.records.entities import Span
 from cl_jax.runtime.records.record import EntityTypes, Record
 
 FEATURE = "feature"
+BOILERPLATE = "boilerplate"
 
 
 class KeptText(NamedTuple):
@@ -28,7 +29,7 @@ class Row:
     """A text, an entity pair, or a sentence whose entities are listed. It holds no text by default.
 
     Attributes:
-      context: a checksum that a sentence shares with its pairs.
+      context: a checksum that a sentence shares with its pairs, and a text with its near copies.
       gap: its `Record.gap`.
       is_sentence: whether its labels are entities rather than classes.
       arrays: what the model's kind keeps of it, such as its `FEATURE`. A row from an old format
@@ -118,6 +119,22 @@ class Table(Mapping[bytes, Row]):
             for label in row.labels:
                 members[label].append(digest)
         return dict(members)
+
+    @functools.cached_property
+    def distinct_members(self) -> Mapping[str, list[bytes]]:
+        """Each class's plain texts, with the first of any near copies standing for them all."""
+        return {name: self.distinct(digests) for name, digests in self.members.items()}
+
+    def distinct(self, digests: Sequence[bytes]) -> list[bytes]:
+        """Near copies stay apart only if their labels differ."""
+        rows = ((digest, self._rows[digest]) for digest in reversed(digests))
+        return sorted({(row.context, row.verdict.has): digest for digest, row in rows}.values())
+
+    @functools.cached_property
+    def boilerplate(self) -> frozenset[int]:
+        """The keys of the passages that texts of several classes share."""
+        arrays = (row.arrays.get(BOILERPLATE, ()) for row in self._rows.values())
+        return frozenset(int(key) for keys in arrays if len(keys) for key in keys)
 
     @functools.cached_property
     def negatives(self) -> list[bytes]:

@@ -12,15 +12,18 @@ import json
 import re
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from cl_jax.core.retired import method_settings
 from cl_jax.learner.storage import formats
 from cl_jax.learner.storage.facts import Fact, compact
 from cl_jax.learner.storage.table import FEATURE, KeptText, Row, Table, context_of
-from cl_jax.learner.storage.version import Version
+from cl_jax.learner.storage.version import DEFAULT_METHOD, Version
+from cl_jax.models.heads.scatter import Summary
+from cl_jax.models.heads.whitening import FEWEST_ROWS_FOR_GAIN
 from cl_jax.runtime import markup
 from cl_jax.runtime.documents.words import WordSpan
 from cl_jax.runtime.records.record import Record
@@ -61,30 +64,6 @@ _PASSAGES = "passages"
 _LONGEST_PASSAGE = 60  # In lines.
 
 
-def method_settings(method: Json) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Gives a stored `method` section as it is spelt today, and its settings that are gone."""
-    settings, retired = dict(method), {}
-    if settings["name"] == "finetune":
-        settings.setdefault("head_epochs", 0)
-    only_reading = {"conpl": True, "sckd": False}.get(settings["name"])
-    if only_reading is not None and settings.pop("as_released", only_reading) != only_reading:
-        retired["as_released"] = not only_reading
-    return settings, retired
-
-
-def run_config(config: Json) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Does the same for the config of a `results.json`."""
-    method, encoder = dict(config["method"]), dict(config.get("encoder", {}))
-    if method["name"] == "conpl" and "descriptions" not in config["data"]:
-        method.setdefault("as_released", False)  # Before it had that setting, it was simpler.
-    encoder.pop("modules", None)
-    method, retired = method_settings(method)
-    data = config["data"]
-    if data["name"] == "files" and data["shots"] and config["seed"]:
-        data = {"shots_seed": 0, **data}  # Before it had that key, every seed had the same shots.
-    return {**config, "data": data, "method": method, "encoder": encoder}, retired
-
-
 def upgraded(arrays: Arrays) -> Arrays:
     header = json.loads(arrays["header"].tobytes())
     if "format" not in header:
@@ -92,18 +71,18 @@ def upgraded(arrays: Arrays) -> Arrays:
     return _format_5(header, arrays) if header["format"] == 4 else arrays
 
 
-def text_as_taught(row: Row, record: Record) -> str:
+def _as_taught(row: Row, record: Record) -> Record:
     """Gives what an old release read of a row whose feature it did not keep.
 
     That was the whole text or, of an e-mail, the passages that have the stored checksums.
     """
     if _PASSAGES not in row.arrays:
-        return record.text
-    plain = markup.plain_text(record.text) if markup.has_markup(record.text) else record.text
+        return record
+    plain = markup.plain_text(record.text)
     lines = [re.sub(r"^[ \t]*>[> \t]*", "", line).split() for line in plain.splitlines()]
     by_checksum = {zlib.crc32(text.encode()): text for text in _runs_of_lines(lines)}
     passages = [by_checksum.get(checksum) for checksum in row.arrays[_PASSAGES].tolist()]
-    return " ".join(filter(None, passages)) or record.text
+    return dataclasses.replace(record, text=" ".join(filter(None, passages)) or record.text)
 
 
 def taken_from_journal(database: sqlite3.Connection) -> list[tuple[int, int, dict[str, Any]]]:
@@ -193,13 +172,73 @@ def _format_4(old: dict[str, Any], arrays: Arrays) -> dict[str, np.ndarray]:
 
 
 def _format_5(old: dict[str, Any], old_arrays: Arrays) -> dict[str, np.ndarray]:
-    header = old | {"format": 5, "label_columns": []}
+    fewest = FEWEST_ROWS_FOR_GAIN if old["revision"] > 1 else 1
+    header = old | {"format": 5, "label_columns": [], "fewest_rows_for_gain": fewest}
     arrays = {key: x for key, x in old_arrays.items() if not key.startswith("rule.")}
     arrays |= {f"rule.{key}": x for key, x in rule_arrays(under("rule.", old_arrays)).items()}
     if "arrays.buckets.values" in arrays:
         buckets, lengths = (arrays.pop(f"arrays.buckets.{part}") for part in ("values", "lengths"))
         arrays["arrays.terms.values"], arrays["arrays.terms.lengths"] = _common(buckets, lengths)
-    return arrays | {"header": formats.json_array(header)}
+    arrays["header"] = formats.json_array(header)
+    if (old["kind"], old["method"]["name"]) == ("one label", DEFAULT_METHOD):
+        state = _without_head(formats.from_arrays(arrays))
+        arrays = {key: x for key, x in arrays.items() if not key.startswith("state.")}
+        arrays |= {f"state.{key}": x for key, x in state.items()}
+    return arrays
+
+
+def _without_head(version: Version) -> dict[str, np.ndarray]:
+    """The default method kept a head. What the table's features do not explain is `old_rows`."""
+    head, table, ids = under("extra.", version.state), version.table, version.classes.ids()
+    factors, old = np.split(head["factors"], head["ranks"].cumsum()), {}
+    for name, label in ids.items():
+        known = table.having(FEATURE, table.members.get(name, ()))
+        if head["counts"][label] > len(known):
+            mean = head["means"][label].astype(np.float64)
+            old[label] = Summary(int(head["counts"][label]), mean, factors[label])
+            if known:
+                old[label] -= Summary.of(table.stacked(FEATURE, known, len(mean)))
+    return _old_row_arrays(old) | {
+        "identities": np.zeros((len(ids), 16), np.uint8),  # So the next change reads them again.
+        "features": head["names"][list(ids.values())],
+        "states": np.zeros((0, 0), np.float16),
+        "lengths": np.zeros(len(ids), np.int32),
+    }
+
+
+def old_rows(state: Arrays) -> dict[int, Summary]:
+    """Gives, by class id, one summary of the rows whose features an old format did not keep."""
+    labels = {key.partition(".")[0] for key in under("old.", state)}
+    parts = ((label, under(f"old.{label}.", state)) for label in labels)
+    return {int(n): Summary(x["count"].item(), x["mean"], x["factor"]) for n, x in parts}
+
+
+def with_old_rows_followed(
+    before: Version,
+    after: Version,
+    at_hand: Mapping[bytes, Record],
+    merged: Mapping[int, int],
+    read: Callable[[Sequence[Record]], np.ndarray],
+) -> dict[str, np.ndarray]:
+    """Gives the arrays of `old_rows` after an edit. A row whose text has come leaves them."""
+    old, ids = old_rows(before.state), before.classes.ids()
+    lacking = [d for d in at_hand if d in before.table and FEATURE not in before.table[d].arrays]
+    found = read([_as_taught(before.table[d], at_hand[d]) for d in lacking if old])
+    for digest, feature in zip(lacking, found, strict=False):
+        for label in old.keys() & {ids[name] for name in before.table[digest].labels}:
+            rest = old.pop(label)
+            old |= {label: rest - Summary.of(feature[None])} if rest.count > 1 else {}
+    for source in old.keys() & merged.keys():
+        moving = old.pop(source)
+        old[merged[source]] = old.get(merged[source], Summary.empty(len(moving.mean))) + moving
+    rows = (row for row in after.table.values() if FEATURE not in row.arrays) if old else ()
+    staying = {after.classes.by_name[name].id for row in rows for name in row.labels}
+    return _old_row_arrays({label: old[label] for label in old.keys() & staying})
+
+
+def _old_row_arrays(summaries: Mapping[int, Summary]) -> dict[str, np.ndarray]:
+    parts = ((label, vars(summary)) for label, summary in summaries.items())
+    return {f"old.{label}.{key}": np.asarray(x) for label, part in parts for key, x in part.items()}
 
 
 def _common(buckets: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,11 +8,11 @@ import numpy as np
 from cl_jax.data.recipe import Recipe
 from cl_jax.learner.storage.classes import ClassTable
 from cl_jax.learner.storage.table import Table
+from cl_jax.models.heads.whitening import FEWEST_ROWS_FOR_GAIN
 from cl_jax.runtime.entity_types import TypeRules
 from cl_jax.runtime.rules import RULES, Rule
 
-# A head scores by the rules of the revision that it was saved in.
-REVISION = 2
+DEFAULT_METHOD = "analytic"
 # Scores are for traffic in which this share of rows belongs to no taught class.
 DEFAULT_OUT_OF_SCOPE_SHARE = 0.2
 _UNRELATED_PAIRS_SHARE = 0.8
@@ -42,8 +42,9 @@ class Settings:
       email: whether every text is an e-mail.
       none_labels: those that stand for no class.
       none_share: of traffic that is expected to be out of scope, if the user has said.
-      own: settings that only its kind reads.
+      kind_settings: those that only its kind reads.
       updates: how many times the model has learnt, which seeds the next time.
+      fewest_rows_for_gain: as in `Summaries`, when the model was saved.
     """
 
     kind: str
@@ -56,9 +57,13 @@ class Settings:
     email: bool = False
     none_labels: tuple[str, ...] = ()
     none_share: float | None = None
-    own: dict[str, Any] = dataclasses.field(default_factory=dict)
+    kind_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     updates: int = 0
-    revision: int = REVISION
+    fewest_rows_for_gain: int = FEWEST_ROWS_FOR_GAIN
+
+    @property
+    def is_analytic(self) -> bool:
+        return bool(self.method["name"] == DEFAULT_METHOD)
 
 
 @dataclasses.dataclass(frozen=True)

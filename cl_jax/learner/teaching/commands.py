@@ -14,13 +14,13 @@ from cl_jax.data import readers
 from cl_jax.data.readers import Reading, Source, descriptions
 from cl_jax.learner import inputs, kinds, prediction
 from cl_jax.learner.folder import ModelFolder, outcome
-from cl_jax.learner.kinds.kind import DEFAULT_METHOD, Choices, Lesson
+from cl_jax.learner.kinds.kind import Choices, Lesson
 from cl_jax.learner.loading import presets
 from cl_jax.learner.results import HeldOut, Outcome, Read
 from cl_jax.learner.storage.index import Change
 from cl_jax.learner.storage.journal import Journal
 from cl_jax.learner.storage.table import Table
-from cl_jax.learner.storage.version import Version
+from cl_jax.learner.storage.version import DEFAULT_METHOD, Version
 from cl_jax.learner.teaching import notices
 from cl_jax.learner.teaching.draft import Draft
 from cl_jax.runtime.errors import UserError, plural, warn
@@ -175,6 +175,10 @@ def _moved(before: Table, after: Table) -> int:
     return sum(d in after and row.labels != after[d].labels for d, row in before.items())
 
 
+def _verdicts(table: Table) -> dict[bytes, object]:
+    return {digest: (row.verdict.has, row.verdict.checked) for digest, row in table.items()}
+
+
 def describe(
     folder: ModelFolder,
     data: Source,
@@ -235,6 +239,8 @@ def relabel(folder: ModelFolder, data: Source, *, dry_run: bool, options: ReadOp
             lesson = Lesson(records, reading.documents, corrects=True)
             source = inputs.source_name(records, reading.documents)
             draft.add(draft.statements(lesson, only_taught=True), source)
+            if _verdicts(draft.table) == _verdicts(version.table):  # It only agrees.
+                draft.table = version.table
             draft.settle()
             name = inputs.file_name(data)
             summary = f"relabel {name}: rows moved {_moved(version.table, draft.table)}"
@@ -273,7 +279,7 @@ def forget_rows(
         journal, waiting = Journal.existing(folder.store.folder), []
         with editing(folder, version) as draft:
             draft.offer(records)
-            if source in version.table.sources:
+            if source and source in version.table.sources:
                 draft.retract([source])
                 notices.about_rows_that_stay(records, draft.table)
             else:
@@ -318,8 +324,10 @@ def migrate(
             warn(
                 f"The prefix {old_prefix!r} is dropped. Give --prefix if the new encoder needs it."
             )
-        own = kinds.of(old.settings).own_after_migration(old.settings)
-        blank = Version.blank(dataclasses.replace(old.settings, encoder=record, own=own, updates=0))
+        renewed = kinds.of(old.settings).after_migration(old.settings)
+        blank = Version.blank(
+            dataclasses.replace(old.settings, encoder=record, kind_settings=renewed, updates=0)
+        )
         blank = blank.replace(rule=blank.rule.replace(target=old.rule.target))
         with editing(folder, blank, os.fspath(encoder)) as draft:
             draft.at_hand = records

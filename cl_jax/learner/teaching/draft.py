@@ -10,13 +10,14 @@ import numpy as np
 from cl_jax.learner import kinds
 from cl_jax.learner.fitting import centres
 from cl_jax.learner.kinds.kind import Edit, Lesson, Statement
-from cl_jax.learner.loading.encoder import LoadedEncoder
+from cl_jax.learner.loading.encoder import Encoder
 from cl_jax.learner.storage import facts
 from cl_jax.learner.storage.classes import ClassEntry
 from cl_jax.learner.storage.facts import Fact
 from cl_jax.learner.storage.table import FEATURE, KeptText, Row, context_of, contexts_of
-from cl_jax.learner.storage.version import REVISION, Version
+from cl_jax.learner.storage.version import Version
 from cl_jax.learner.teaching import notices
+from cl_jax.models.heads.whitening import FEWEST_ROWS_FOR_GAIN
 from cl_jax.runtime import limits
 from cl_jax.runtime.errors import UserError, quote, warn
 from cl_jax.runtime.records.parsing import require_kind
@@ -26,7 +27,7 @@ from cl_jax.runtime.records.record import Record
 class Draft:
     """Takes edits to a version, and gives the next. Hold the encoder's lock while you use it."""
 
-    def __init__(self, version: Version, encoder: LoadedEncoder) -> None:
+    def __init__(self, version: Version, encoder: Encoder) -> None:
         self.before = version
         self.settings = version.settings
         self.classes = version.classes
@@ -56,7 +57,8 @@ class Draft:
             )
         edit = Edit(self.before, self.version(), self.at_hand, self._merged, dry_run)
         version = self.kind.update(edit, self._encoder)
-        return version.replace(settings=dataclasses.replace(version.settings, revision=REVISION))
+        settings = dataclasses.replace(version.settings, fewest_rows_for_gain=FEWEST_ROWS_FOR_GAIN)
+        return version.replace(settings=settings)
 
     def finished(self) -> Version:
         """Also fits the rule."""
@@ -176,13 +178,14 @@ class Draft:
         is_rowless = np.array([entry.name not in self.table.members for entry in entries])
         if not is_rowless.any():
             return 0
-        read = self.kind.reader(self.before, self._encoder)
-        names = read(self._encoder.names(entries))
+        reader = self.kind.pipeline(self.updated(dry_run=True), self._encoder)
+        names = reader.encode(self._encoder.names(entries))[:, : self._encoder.width]
         means = names.copy()
         for place, entry in enumerate(entries):
             if digests := self.table.having(FEATURE, self.table.members.get(entry.name, ())):
                 means[place] = self.table.stacked(FEATURE, digests, names.shape[1]).mean(axis=0)
-        fitted = centres.class_centres(read(self._encoder.rows(records)), names, means, is_rowless)
+        texts = reader.features(records)[:, : self._encoder.width]
+        fitted = centres.class_centres(texts, names, means, is_rowless)
         self.classes = self.classes.with_entries(
             dataclasses.replace(entries[place], centre=tuple(fitted[place].round(6).tolist()))
             for place in np.flatnonzero(is_rowless)

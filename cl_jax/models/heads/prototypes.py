@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from cl_jax.core.arrays import Array, Metric, class_means, unit
+from cl_jax.core.arrays import Array, Metric, unit
+from cl_jax.core.groups import class_means
 from cl_jax.models.heads.head import Head
 
 

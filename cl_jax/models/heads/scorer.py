@@ -1,11 +1,9 @@
 """What scores features on the devices."""
 
 import abc
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 
 from cl_jax.core.arrays import Array, unit
@@ -22,28 +20,14 @@ class Scorer(abc.ABC):
 
 @struct.dataclass
 class Geometry(Scorer):
-    """Scores a feature x for a class as gain · cos((x - center) W, prototype).
-
-    Attributes:
-      center, whitener: `[1, width]` and W, `[width, width]`; None to compare features as they are.
-      gains: `[classes]`; zero for an id that has no class.
-    """
+    """A `whitening.Space` on the devices."""
 
     center: Array | None
     whitener: Array | None
     prototypes: Array
     gains: Array
 
-    @classmethod
-    def of_centres(cls, centres: Array) -> "Geometry":
-        """Compares features with `[classes, width]` points by their plain cosine."""
-        return cls(None, None, unit(np.asarray(centres)), np.ones(len(centres), np.float32))
-
-    def place(self, features: Array) -> Any:
-        """Moves features into the prototypes' space, in NumPy or in JAX."""
-        return whitened(features, self.center, self.whitener)
-
     def scores(self, features: Array) -> jax.Array:
         with jax.default_matmul_precision("highest"):
-            cosines = unit(self.place(features)) @ unit(self.prototypes).T
+            cosines = unit(whitened(features, self.center, self.whitener)) @ unit(self.prototypes).T
         return jnp.where(self.gains[None] > 0, cosines * self.gains[None], -jnp.inf)

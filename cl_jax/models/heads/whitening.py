@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy  # It loads `linalg` only when that is used.
 
-from cl_jax.core.arrays import by_class, unit
-from cl_jax.models.heads.scorer import Geometry
+from cl_jax.core.groups import by_class
+from cl_jax.runtime.vectors import unit, whitened
 
 # Two things keep a large class from drowning a small one. In the shared covariance no class
 # weighs more than so many rows.
@@ -27,8 +27,30 @@ _LARGEST_RIDGE = 4.0
 _ROWS_AT_ONCE = 1024
 
 
+class Space(NamedTuple):
+    """A feature x scores gain · cos((x - center) W, prototype) for a class.
+
+    Attributes:
+      center, whitener: `[1, width]` and W, `[width, width]`; None to compare features as they are.
+      gains: `[classes]`; zero for an id that has no class.
+    """
+
+    center: np.ndarray | None
+    whitener: np.ndarray | None
+    prototypes: np.ndarray
+    gains: np.ndarray
+
+    @classmethod
+    def of_centres(cls, centres: np.ndarray) -> "Space":
+        """Compares features with `[classes, width]` points by their plain cosine."""
+        return cls(None, None, unit(centres), np.ones(len(centres), np.float32))
+
+    def place(self, features: np.ndarray) -> np.ndarray:
+        return whitened(features, self.center, self.whitener)
+
+
 class Tuning(NamedTuple):
-    """`Discriminant` describes each setting."""
+    """`Summaries` describes each setting."""
 
     shrinkage: float
     name_weight: float
@@ -62,7 +84,7 @@ def shared_scatters(factors: Sequence[np.ndarray], weights: np.ndarray) -> np.nd
 
 def fit(
     counts: np.ndarray, means: np.ndarray, names: np.ndarray, scatter: np.ndarray, tuning: Tuning
-) -> Geometry:
+) -> Space:
     """Fits the geometry in which all classes are equally likely, whatever their counts.
 
     With a name weight of w, a prototype is (n · mean + w · name) / (n + w), whitened.
@@ -85,7 +107,7 @@ def fit(
         rows = np.maximum(counts, 1)[:, None]
         prototypes = (rows * prototypes + tuning.name_weight * names) / (rows + tuning.name_weight)
     gains = np.sqrt(1 + _NOISE / np.maximum(counts, tuning.fewest_rows_for_gain))
-    return Geometry(*(part.astype(np.float32) for part in (center, whitener, prototypes, gains)))
+    return Space(*(part.astype(np.float32) for part in (center, whitener, prototypes, gains)))
 
 
 def _style_of_rows(means: np.ndarray, names: np.ndarray, others: bool) -> np.ndarray:

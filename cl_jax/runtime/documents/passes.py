@@ -1,11 +1,12 @@
 """Running the encoder once for each sentence, whatever is asked about it."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..network import Network
 from ..tokens.templates import TokenRow
 from ..vectors import unit
 from .negation import Negation
@@ -40,28 +41,28 @@ class Part(NamedTuple):
     flag: bool = False
 
 
-# Takes distinct sentences, and yields them in any order.
-Run = Callable[[Sequence[Tokens]], Iterable[tuple[Tokens, Insides]]]
-
-
 class Passes:
     """With `room`, in bytes, it remembers the first sentences, and is for one thread only."""
 
-    def __init__(self, run: Run, negation: Negation | None, room: int = 0) -> None:
+    def __init__(self, network: Network, negation: Negation | None, room: int = 0) -> None:
         self._negation = negation
-        self._run = run
+        self.network = network
         self._room = room
         self._remembered: dict[Tokens, Insides] = {}
 
     def remembering(self, room: int) -> "Passes":
-        return Passes(self._run, self._negation, room)
+        return Passes(self.network, self._negation, room)
 
     def each(self, sentences: Iterable[Tokens]) -> Iterator[tuple[Tokens, Insides]]:
         """Yields each distinct sentence, in any order."""
         distinct = sorted(set(sentences))
         new = [tokens for tokens in distinct if tokens not in self._remembered]
         yield from ((old, self._remembered[old]) for old in distinct if old in self._remembered)
-        for tokens, insides in self._run(new):
+        rows = [TokenRow(list(tokens), 0, len(tokens), ((0, 0), (0, 0)), "good") for tokens in new]
+        for place, outputs in self.network.each(rows):
+            tokens, states = new[place], outputs["states"]
+            parts = states, outputs["attention"], outputs.get("tags", states[:, :0])
+            insides = Insides(*(part.copy() for part in parts))  # A view would hold its batch.
             size = insides.states.nbytes + insides.attention.nbytes
             if size <= self._room:
                 self._room -= size

@@ -22,10 +22,13 @@ class Reading(NamedTuple):
 
     @classmethod
     def of(cls, number: int, tokenizer: Tokenizer) -> "Reading":
-        if number == 1:
-            return cls(number, tokenizer, Negation.of(tokenizer))
-        return cls(number, CaseRestoring(tokenizer), None)
+        restoring = tokenizer if number == 1 else CaseRestoring(tokenizer)
+        return cls(number, restoring, negation_of(number, tokenizer))
 
     @property
     def hears_tagger(self) -> bool:
         return self.number > 1
+
+
+def negation_of(reading: int, tokenizer: Tokenizer) -> Negation | None:
+    return Negation.of(tokenizer) if reading == 1 else None

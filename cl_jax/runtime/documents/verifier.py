@@ -1,12 +1,13 @@
 """The second reader: an entailment model, which says whether a sentence states a triple."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tokenizers
 
+from ..network import Network
 from ..records.record import Record
 from ..tokens.templates import TokenRow
 from ..vectors import logistic
@@ -38,12 +39,12 @@ class Verifier(NamedTuple):
     """Many threads can use it at once.
 
     Attributes:
-      encode: gives each row's first token's state.
+      network: a row's feature is its first token's state.
       head: the classifier's two layers. Its first output is entailment.
     """
 
     tokenizer: tokenizers.Tokenizer
-    encode: Callable[[Sequence[TokenRow]], np.ndarray]
+    network: Network
     head: Mapping[str, np.ndarray]
 
     def entailment(self, claims: Sequence[tuple[Record, str]]) -> np.ndarray:
@@ -53,7 +54,9 @@ class Verifier(NamedTuple):
         odds = np.full(len(claims), np.nan)
         if fitting:
             rows = [TokenRow(x, 0, len(x), ((0, 0), (0, 0)), "good") for x in fitting.values()]
-            hidden = np.tanh(self.encode(rows) @ self.head["hidden"] + self.head["hidden_bias"])
+            hidden = np.tanh(
+                self.network.features(rows) @ self.head["hidden"] + self.head["hidden_bias"]
+            )
             logits = hidden @ self.head["output"] + self.head["output_bias"]
             odds[list(fitting)] = logits[:, 0] - np.logaddexp.reduce(logits[:, 1:], axis=1)
         return odds

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import json
 import math
-import re
 import unicodedata
 from typing import Any
 
@@ -44,6 +43,10 @@ class Record:
     labels: tuple[str, ...] | None = None
     across_sentences: bool = False
 
+    @classmethod
+    def of_text(cls, text: str) -> "Record":
+        return cls(text, None, "", None, "")
+
     def cells(self) -> list[tuple[str, Any]]:
         """Lists every column of the user's row, with its name."""
         if isinstance(self.fields, Row):
@@ -75,10 +78,6 @@ class Record:
         ends = [len("".join(_words(self.text[:end]))) for end in self._entity_ends()]
         content = json.dumps([" ".join(_words(self.text)), ends])
         return hashlib.blake2b(content.encode(), digest_size=16).digest()
-
-    def spelling(self) -> str:
-        """Gives what copies of a row share, whatever their case, spacing and punctuation."""
-        return " ".join(re.findall(r"\w+", self.marked().casefold())) or self.text
 
     def _entity_ends(self) -> list[int]:
         return [end for span in self.entities or () for end in span]

@@ -9,9 +9,8 @@ import numpy as np
 from ..answers import Answer, AnswerOptions, Scored
 from ..documents.quadratic import Quadratic
 from ..documents.recognizer import Recognizer
-from ..documents.verifier import Verifier, Wording
+from ..documents.verifier import Wording
 from ..limits import DIGITS
-from ..records.record import Record
 from ..vectors import logistic, unit
 from .rule import RULED_OUT, Arrays, Inputs, Json, Rule, under
 
@@ -39,7 +38,7 @@ class DocumentsRule(Rule):
     sample: str = ""
     wordings: Sequence[Wording | None] = ()
 
-    def own_parts(self) -> tuple[Json, Arrays]:
+    def parts(self) -> tuple[Json, Arrays]:
         recognizer, arrays = self.entities.stored() if self.entities else (None, {})
         if self.relations:
             arrays |= self.relations.to_arrays("relations.")
@@ -47,7 +46,7 @@ class DocumentsRule(Rule):
         return values | {"recognizer": recognizer, "wordings": self.wordings}, arrays
 
     @classmethod
-    def own_fields(cls, values: Json, arrays: Arrays) -> dict[str, Any]:
+    def fields(cls, values: Json, arrays: Arrays) -> dict[str, Any]:
         recognizer, relations = values["recognizer"], under("relations.", arrays)
         return {
             "entities": recognizer and Recognizer.restored(recognizer, arrays),
@@ -55,15 +54,6 @@ class DocumentsRule(Rule):
             "wordings": [own and Wording(*own) for own in values.get("wordings", ())],
             **{key: values[key] for key in ("slope", "midpoint", "together", "sample")},
         }
-
-    @property
-    def recognizer(self) -> Recognizer | None:
-        return self.entities
-
-    def verified(
-        self, verifier: Verifier, pairs: Sequence[Record], chances: np.ndarray, fits: np.ndarray
-    ) -> np.ndarray:
-        return verifier.checked(pairs, chances, fits, self.wordings)
 
     def points(self, features: np.ndarray) -> np.ndarray:
         return unit(self._standardized(features) if self.relations else features)

@@ -36,12 +36,16 @@ class MultiLabelRule(Rule):
     slope: float = 12.0
     midpoint: float = 0.35
 
-    def own_parts(self) -> tuple[Json, Arrays]:
+    def parts(self) -> tuple[Json, Arrays]:
         return {"slope": self.slope, "midpoint": self.midpoint}, named("", self, _ARRAYS)
 
     @classmethod
-    def own_fields(cls, values: Json, arrays: Arrays) -> dict[str, Any]:
+    def fields(cls, values: Json, arrays: Arrays) -> dict[str, Any]:
         return {"slope": values["slope"], "midpoint": values["midpoint"], **arrays}
+
+    @property
+    def probes(self) -> np.ndarray | None:
+        return self.token_weights
 
     def probabilities(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         width, classes = self.weights.shape

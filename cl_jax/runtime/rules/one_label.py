@@ -78,7 +78,7 @@ class OneLabelRule(Rule):
     words: Words | None = None
     nearness: Nearness | None = None
 
-    def own_parts(self) -> tuple[Json, Arrays]:
+    def parts(self) -> tuple[Json, Arrays]:
         arrays = named("gates.", self.gates, _GATE_KEYS) | named("space.", self.space, _SPACE_KEYS)
         arrays |= named("words.", self.words, Words._fields) | named(
             "", self, ["offsets", "allowances"]
@@ -87,7 +87,7 @@ class OneLabelRule(Rule):
         return self.calibration._asdict() | {"gate": list(self.gate_curve)}, arrays
 
     @classmethod
-    def own_fields(cls, values: Json, arrays: Arrays) -> dict[str, Any]:
+    def fields(cls, values: Json, arrays: Arrays) -> dict[str, Any]:
         gates, space = under("gates.", arrays), under("space.", arrays)
         return {
             "space": Familiarity(*map(space.get, _SPACE_KEYS)) if space else None,

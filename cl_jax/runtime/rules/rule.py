@@ -3,18 +3,13 @@
 import abc
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from ..answers import Answer, AnswerOptions, Scored
 from ..limits import DIGITS
 from ..vectors import unit
-
-if TYPE_CHECKING:
-    from ..documents.recognizer import Recognizer
-    from ..documents.verifier import Verifier
-    from ..records.record import Record
 
 Arrays = Mapping[str, np.ndarray]
 Json = Mapping[str, Any]
@@ -101,16 +96,16 @@ class Rule(abc.ABC):
         """Gives `[n, classes]` twice: scores to rank by, and each class's chance of being right."""
 
     @abc.abstractmethod
-    def own_parts(self) -> tuple[Json, Arrays]:
+    def parts(self) -> tuple[Json, Arrays]:
         """Gives the subclass's fields, under keys that never change."""
 
     @classmethod
     @abc.abstractmethod
-    def own_fields(cls, values: Json, arrays: Arrays) -> dict[str, Any]:
-        """Undoes `own_parts`."""
+    def fields(cls, values: Json, arrays: Arrays) -> dict[str, Any]:
+        """Undoes `parts`."""
 
     def stored(self) -> tuple[Json, Arrays]:
-        values, arrays = self.own_parts()
+        values, arrays = self.parts()
         target = self.target and self.target._asdict()
         shared = {"threshold": self.fitted_threshold, "rows": self.held_out_rows, "target": target}
         return {
@@ -128,7 +123,7 @@ class Rule(abc.ABC):
             target=values["target"] and PrecisionTarget(**values["target"]),
             by_passage=values["by_passage"],
             expected=Expected(*values["expected"]) if values.get("expected") else None,
-            **cls.own_fields(values, arrays),
+            **cls.fields(values, arrays),
         )
 
     def replace(self, **changes: Any) -> Self:
@@ -144,15 +139,9 @@ class Rule(abc.ABC):
         return True
 
     @property
-    def recognizer(self) -> "Recognizer | None":
-        """What finds entities, if documents have taught that."""
+    def probes(self) -> np.ndarray | None:
+        """Any weights on single tokens, which `Network.features` applies."""
         return None
-
-    def verified(
-        self, verifier: "Verifier", pairs: Sequence["Record"], chances: np.ndarray, fits: np.ndarray
-    ) -> np.ndarray:
-        """Revises the chances of some sentences' pairs, if it knows how to ask a second reader."""
-        return chances
 
     def points(self, features: np.ndarray) -> np.ndarray:
         """Places features where the model compares rows, at length one."""
@@ -201,7 +190,7 @@ class Rule(abc.ABC):
 
 
 def named(prefix: str, part: object, keys: Sequence[str]) -> dict[str, np.ndarray]:
-    """Gives those of a part's arrays that it has, for `own_parts`."""
+    """Gives those of a part's arrays that it has, for `parts`."""
     arrays = {f"{prefix}{key}": getattr(part, key, None) for key in keys}
     return {key: np.asarray(array) for key, array in arrays.items() if array is not None}
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from cl_jax.learner import kinds
 from cl_jax.learner.kinds import labelled
-from cl_jax.learner.kinds.kind import DEFAULT_METHOD, Kind
+from cl_jax.learner.kinds.kind import Kind
 from cl_jax.learner.loading import new_model, presets
 from cl_jax.learner.storage.table import FEATURE
-from cl_jax.learner.storage.version import Settings
+from cl_jax.learner.storage.version import DEFAULT_METHOD, Settings
 from cl_jax.runtime import export, rules
 from cl_jax.runtime.vectors import softmax, unit
 from tests.helpers import TOPICS, assert_close, text_rows
@@ -24,11 +24,11 @@ class NearestMeanRule(rules.Rule):
         scores = unit(inputs.features) @ self.means.T
         return scores, softmax(20 * scores)
 
-    def own_parts(self):
+    def parts(self):
         return {}, {"means": self.means}
 
     @classmethod
-    def own_fields(cls, values, arrays):
+    def fields(cls, values, arrays):
         return {"means": arrays["means"]}
 
 
@@ -38,13 +38,13 @@ class NearestMean(Kind):
     def settings(self, choices, lesson, encoder):
         record = presets.choose(encoder, choices.prefix, lesson.records, pairs=False)
         method = new_model.method_settings(DEFAULT_METHOD, {}, pairs=False)
-        return Settings(self.name, False, record, method, own={"text_tokens": 64})
+        return Settings(self.name, False, record, method, kind_settings={"text_tokens": 64})
 
     def facts(self, lesson, version):
         return labelled.statements(lesson, version)
 
     def fit(self, version, encoder):
-        table, width = version.table, encoder.model.width
+        table, width = version.table, encoder.width
         rows = (table.stacked(FEATURE, table.members[n], width) for n in version.classes.names())
         return NearestMeanRule(means=unit(np.array([x.mean(axis=0) for x in rows])))
 

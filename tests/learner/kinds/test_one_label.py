@@ -7,7 +7,7 @@ from cl_jax.learner.kinds.one_label import calibration, familiarity, gates
 from cl_jax.runtime.rules.gates import Gates, bands
 from cl_jax.runtime.rules.rule import Inputs
 from cl_jax.runtime.vectors import unit
-from tests.heads.test_discriminant import fitted
+from tests.models.test_discriminant import fitted
 
 
 def test_hiding_a_class_equals_never_having_it():

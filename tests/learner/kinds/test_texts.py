@@ -7,13 +7,12 @@ import sys
 import numpy as np
 import pytest
 
-from cl_jax import DataWarning
+from cl_jax import DataWarning, Learner
 from cl_jax.learner.kinds.one_label import of_texts
 from cl_jax.learner.kinds.one_label.sampling import Sample
-from cl_jax.learner.storage.store import DERIVED
 from cl_jax.runtime import export, legibility
+from cl_jax.runtime.network import OnnxNetwork
 from cl_jax.runtime.records.record import Record
-from cl_jax.training.engine import Engine
 from tests.helpers import FILLER, TOPICS, assert_close, text_rows
 
 
@@ -37,7 +36,7 @@ def test_words_count_where_they_help_and_are_not_stored(new, base, tmp_path):
     assert_close(export.load(tmp_path / "export").predict(texts), model.predict(texts), 1e-3)
     stored = [*(tmp_path / "long/blocks").iterdir(), tmp_path / "export/rule.npz"]
     assert not any(b"crash" in path.read_bytes() for path in stored)
-    assert not any(len(row.arrays["buckets"]) for row in base._folder.version().table.values())
+    assert not any(len(row.arrays["terms"]) for row in base._folder.version().table.values())
 
 
 def test_a_small_class_keeps_its_share_beside_a_large_one_like_it(new):
@@ -72,23 +71,35 @@ def test_another_language_is_named(base):
         legibility.warn_if_hard_to_read([Record(german, None, "", None, "")], [False], backend)
 
 
-def test_a_second_start_needs_no_jax_and_never_answers_from_what_is_stale(model, tmp_path):
-    text = text_rows(["topicb"], seed=1)[0][0]
+@pytest.mark.parametrize("several_labels", [False, True])
+def test_small_commands_need_no_jax_and_mend_a_damaged_cache(new, tmp_path, several_labels):
+    new("small").learn(text_rows(TOPICS[:3]), several_labels=several_labels)
     code = f"""import sys; from cl_jax import Learner
-print(Learner({str(tmp_path / "model")!r}).predict([{text!r}])[0]["label"], "jax" in sys.modules)"""
+model = Learner({str(tmp_path / "small")!r})
+model.learn([(sys.argv[1], "topica")])
+print(model.predict([{text_rows(["topicb"], seed=1)[0][0]!r}])[0]["label"], "jax" in sys.modules)"""
 
-    def answer():
+    def run(text):
         cache = {"CL_JAX_CACHE": str(tmp_path / "cache")}
-        return subprocess.check_output([sys.executable, "-c", code], env=os.environ | cache).split()
+        command = [sys.executable, "-c", code, text]
+        return subprocess.check_output(command, env=os.environ | cache).split()
 
-    assert [answer(), answer()] == [[b"topicb", b"True"], [b"topicb", b"False"]]
-    stale = (tmp_path / "model" / DERIVED).read_bytes()
-    model.rename("topicb", "second")
-    assert not (tmp_path / "model" / DERIVED).exists()
-    (tmp_path / "model" / DERIVED).write_bytes(stale)
+    assert [run("topica worda"), run("topica wordb")] == [
+        [b"topicb", b"True"],
+        [b"topicb", b"False"],
+    ]
     (program,) = (tmp_path / "cache").rglob("encoder.onnx")
     program.write_bytes(program.read_bytes()[:-8] + b"damaged!")
-    assert [answer(), answer()] == [[b"second", b"True"], [b"second", b"False"]]
+    assert run("topica wordc") == [b"topicb", b"True"]
+
+
+def test_what_was_derived_from_an_earlier_version_is_not_used(model, tmp_path):
+    derived, text = tmp_path / "model/answering.npz", text_rows(["topicb"], seed=1)[0][0]
+    model.predict([text])
+    stale = derived.read_bytes()
+    model.rename("topicb", "first")
+    derived.write_bytes(stale)
+    assert Learner(tmp_path / "model").predict([text])[0]["label"] == "first"
 
 
 @pytest.mark.parametrize("several_labels", [False, True])
@@ -96,12 +107,12 @@ def test_an_update_reads_only_its_new_row(new, monkeypatch, several_labels):
     first, *others = text_rows(TOPICS[:2])
     model, read = new(), []
     model.learn(others, several_labels=several_labels)
-    features = Engine.features
+    run = OnnxNetwork.run
 
-    def counted(engine, params, rows):
+    def counted(network, rows):
         read.append(len(rows))
-        return features(engine, params, rows)
+        return run(network, rows)
 
-    monkeypatch.setattr(Engine, "features", counted)
+    monkeypatch.setattr(OnnxNetwork, "run", counted)
     model.learn([first])
-    assert read == [1]
+    assert set(read) == {1} and len(read) == 1 + several_labels  # Once more, for its tokens.

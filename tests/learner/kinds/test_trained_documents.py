@@ -8,7 +8,7 @@ import pytest
 
 from cl_jax import Learner, UserError
 from cl_jax.data import packing
-from cl_jax.learner.kinds.documents import examples, kind, objective
+from cl_jax.learner.kinds.documents import examples, features, kind, objective
 from cl_jax.learner.kinds.documents.quadratic import TRAINED
 from cl_jax.learner.kinds.documents.schedule import waiting_sentences
 from cl_jax.learner.kinds.documents.training import Training
@@ -51,7 +51,9 @@ def opened(learner):
 def test_it_trains_the_upper_kernels_finds_triples_and_exports_them(trained, tmp_path):
     version, encoder = opened(trained)
     moves = jax.tree.map(
-        lambda x, y: np.abs(x - y).max(), encoder.trained(version), encoder.blank.weights
+        lambda x, y: np.abs(x - y).max(),
+        encoder.in_jax.trained(version),
+        encoder.in_jax.blank.weights,
     )
     assert moves.keys() <= {"layers", "last_layer"} and min(jax.tree.leaves(moves)) > 1e-3
     assert trained.evaluate(TEST, raw=True)["f1"] == 100
@@ -71,16 +73,16 @@ def test_scores_are_fitted_on_sentences_that_it_did_not_train_on(trained):
 def test_training_scores_the_features_that_the_rule_reads(trained):
     version, encoder = opened(trained)
     some = examples.of(version, version.table.by_digest(), encoder)[:9]
-    params = encoder.weights_of(version).params
-    batch = next(examples.batches(some, encoder.model.window, np.arange(len(some))))
-    states, attention, _ = jax.jit(encoder.model.insides)(params, batch)
+    passes = features.reader(version, encoder).passes
+    params, model = passes.network.params, encoder.in_jax.model
+    batch = next(examples.batches(some, model.window, np.arange(len(some))))
+    states, attention, _ = jax.jit(model.insides)(params, batch)
     row, pack, start = list(packing.places(batch))[1]
     tokens, spans = some[row].tokens, some[row].entities
     found = jax.jit(objective.pair_features)(
         states[pack], attention[pack], batch.slots[pack], spans + start
     )
-    passes = encoder.engine.passes(params, packed=False)
-    wanted = passes.pair_features([tokens] * len(spans), spans.tolist())
+    wanted = passes.pair_features([tuple(tokens)] * len(spans), spans.tolist())
     assert start > 0 and len(spans) > 1
     np.testing.assert_allclose(found, wanted, atol=1e-4)
 
@@ -100,10 +102,10 @@ def test_a_later_relation_trains_away_from_what_earlier_entities_need(copy):
     assert copy.evaluate(TEST, raw=True)["recall"] == 100
 
     earlier = examples.of(before, before.table.by_digest(), encoder)[:9]
-    batch = next(examples.batches(earlier, encoder.model.window, np.arange(len(earlier))))
+    batch = next(examples.batches(earlier, encoder.in_jax.model.window, np.arange(len(earlier))))
     at_people = batch._replace(readout=batch.readout + 1)
-    inputs = jax.jit(encoder.model.kernel_inputs, static_argnums=2)(
-        encoder.weights_of(before).params, at_people, None
+    inputs = jax.jit(encoder.in_jax.model.kernel_inputs, static_argnums=2)(
+        features.reader(before, encoder).passes.network.params, at_people, None
     )
     rows = np.asarray(inputs["last_layer"]["ffn_in"]["kernel"])[batch.rows >= 0]
     key = "weights.last_layer.ffn_in.kernel"

@@ -6,7 +6,8 @@ import transformers
 
 from cl_jax import UserError
 from cl_jax.learner.kinds.documents import wordings
-from cl_jax.learner.loading.verifier import LoadedVerifier
+from cl_jax.learner.loading import presets
+from cl_jax.learner.loading.verifier import load
 from cl_jax.learner.storage.classes import ClassEntry
 from cl_jax.runtime import export
 from cl_jax.runtime.documents.verifier import Verifier, Wording
@@ -23,10 +24,10 @@ def pair(text, head, tail):
 
 def test_it_matches_pytorch(verifier_folder):
     folder = verifier_folder
+    stored = presets.choose(str(folder), None, [], pairs=True)
+    stored = {key: getattr(stored, key) for key in ("name", "revision", "sha256")}
     sentence = "topica worda topicc wordb"
-    (ours,) = LoadedVerifier(folder).verifier.entailment(
-        [(pair(sentence, "topica", "topicc"), WORDING.text)]
-    )
+    (ours,) = load(stored).entailment([(pair(sentence, "topica", "topicc"), WORDING.text)])
     tokens = transformers.AutoTokenizer.from_pretrained(folder)(
         sentence, "topica owns topicc.", return_tensors="pt"
     )

@@ -11,8 +11,8 @@ from cl_jax.core.arrays import Array
 from cl_jax.core.rows import Batch, Rows
 from cl_jax.data import packing
 from cl_jax.learner.kinds.documents import entities, relations
-from cl_jax.learner.kinds.documents.encoder import DocumentsEncoder
 from cl_jax.learner.kinds.documents.objective import Annotated, Targets
+from cl_jax.learner.loading.encoder import Encoder
 from cl_jax.learner.storage.version import Version
 from cl_jax.runtime.documents import words
 from cl_jax.runtime.documents.passes import Tokens
@@ -45,12 +45,10 @@ class Example(NamedTuple):
         return found
 
 
-def of(
-    version: Version, records: Mapping[bytes, Record], encoder: DocumentsEncoder
-) -> list[Example]:
+def of(version: Version, records: Mapping[bytes, Record], encoder: Encoder) -> list[Example]:
     """Makes those of some rows. It leaves out the pairs that the rule does not learn from."""
     table, types = version.table, tuple(version.table.entity_counts)
-    length = min(_LENGTH, encoder.model.window)
+    length = min(_LENGTH, encoder.description["window"])
     digests = [d for d in records if not table[d].is_sentence]
     pairs = relations.Pairs.of(version, relations.worth_learning(version, digests))
     rows = encoder.tokens([records[digest] for digest in pairs.digests])

@@ -1,37 +1,36 @@
 """The kind of model that finds entities and their relations in raw text."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from cl_jax.learner.kinds.documents import entities, facts, relations, schedule, wordings
-from cl_jax.learner.kinds.documents.encoder import DocumentsEncoder
+from cl_jax.learner.kinds.documents import entities, facts, features, relations, schedule, wordings
 from cl_jax.learner.kinds.documents.entities import WORD_STATES
 from cl_jax.learner.kinds.kind import (
-    DEFAULT_METHOD,
     Choices,
     Doubt,
     Edit,
     Judged,
     Kind,
     Lesson,
-    Reader,
     Statement,
 )
 from cl_jax.learner.loading import new_model, presets
-from cl_jax.learner.loading.encoder import LoadedEncoder
+from cl_jax.learner.loading.encoder import Encoder
 from cl_jax.learner.loading.pipeline import ModelPipeline
 from cl_jax.learner.storage.table import FEATURE
-from cl_jax.learner.storage.version import Settings, Version
+from cl_jax.learner.storage.version import DEFAULT_METHOD, Settings, Version
 from cl_jax.runtime.answers import Answer
 from cl_jax.runtime.documents.reading import PRESENT_READING
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.rules import DocumentsRule, Rule
+
+if TYPE_CHECKING:
+    from cl_jax.learner.loading.jax_encoder import JaxEncoder
 
 _GUESSES = 3
 _TRAINING_METHOD = "agckd_plus"
@@ -56,11 +55,16 @@ class Documents(Kind):
         record = presets.choose(
             encoder, choices.prefix, lesson.samples(), pairs=True, english=english
         )
-        own: dict[str, Any] = {"reading": PRESENT_READING}
+        stored: dict[str, Any] = {"reading": PRESENT_READING}
         if verifier := choices.verify and presets.verifier_beside(record):
-            own["verifier"] = {k: getattr(verifier, k) for k in ("name", "revision", "sha256")}
+            stored["verifier"] = {k: getattr(verifier, k) for k in ("name", "revision", "sha256")}
         return Settings(
-            self.name, True, record, method, keeps_rows=name == _TRAINING_METHOD, own=own
+            self.name,
+            True,
+            record,
+            method,
+            keeps_rows=name == _TRAINING_METHOD,
+            kind_settings=stored,
         )
 
     def require(self, choices: Choices, settings: Settings) -> None:
@@ -70,51 +74,52 @@ class Documents(Kind):
                 f"This model of documents has no setting {unused[0]} for --set to change."
                 + f" It has {', '.join(used)}." * bool(used)
             )
-        if not choices.verify and "verifier" in settings.own:
+        if not choices.verify and "verifier" in settings.kind_settings:
             raise UserError("The model was started without --no-verify. Start a new one.")
         super().require(dataclasses.replace(choices, verify=True), settings)
 
-    def own_after_migration(self, settings: Settings) -> dict[str, Any]:
-        return settings.own | {"reading": PRESENT_READING}
+    def after_migration(self, settings: Settings) -> dict[str, Any]:
+        return settings.kind_settings | {"reading": PRESENT_READING}
 
-    def load(self, settings: Settings, folder: Path) -> LoadedEncoder:
+    def load(self, settings: Settings, folder: Path) -> "JaxEncoder":
+        from cl_jax.learner.kinds.documents.encoder import DocumentsEncoder
+
         return DocumentsEncoder(settings, folder)
 
     def facts(self, lesson: Lesson, version: Version) -> list[Statement]:
         return facts.statements(lesson, version)
 
-    def update(self, edit: Edit, encoder: LoadedEncoder) -> Version:
-        encoder = cast(DocumentsEncoder, encoder)
+    def update(self, edit: Edit, encoder: Encoder) -> Version:
         if encoder.trains:
             edit = schedule.with_training(edit, encoder)
         table = edit.after.table
         sentences = {d: r for d, r in edit.lacking(WORD_STATES).items() if table[d].is_sentence}
         pairs = {d: r for d, r in edit.lacking(FEATURE).items() if not table[d].is_sentence}
-        arrays = encoder.read(edit.after, list(sentences.values()), list(pairs.values()))
+        arrays = features.read(edit.after, encoder, list(sentences.values()), list(pairs.values()))
         table = table.with_arrays(WORD_STATES, zip(sentences, arrays, strict=False))
         table = table.with_arrays(FEATURE, zip(pairs, arrays[len(sentences) :], strict=True))
         version = edit.after.replace(table=table)
-        if "verifier" not in version.settings.own:
+        if "verifier" not in version.settings.kind_settings:
             return version
-        return version.replace(table=wordings.with_answers(version, edit.at_hand, encoder))
+        return version.replace(table=wordings.with_answers(version, edit.at_hand))
 
-    def fit(self, version: Version, encoder: LoadedEncoder) -> Rule:
-        model, earlier = cast(DocumentsEncoder, encoder).model, cast(DocumentsRule, version.rule)
-        recognizer = entities.fit(version.table, model.word_width, earlier.entities)
-        rule = relations.fit(version, model.parts, earlier).replace(entities=recognizer)
-        if "verifier" not in version.settings.own:
+    def fit(self, version: Version, encoder: Encoder) -> Rule:
+        earlier = cast(DocumentsRule, version.rule)
+        recognizer = entities.fit(
+            version.table, encoder.description["word_width"], earlier.entities
+        )
+        rule = relations.fit(version, features.pair_parts(encoder), earlier).replace(
+            entities=recognizer
+        )
+        if "verifier" not in version.settings.kind_settings:
             return rule
         return rule.replace(wordings=wordings.fit(version, recognizer.f1 if recognizer else 1.0))
 
-    def pipeline(self, version: Version, encoder: LoadedEncoder) -> ModelPipeline:
-        encoder = cast(DocumentsEncoder, encoder)
-        pipeline = ModelPipeline(version, encoder, weights=encoder.weights_of(version))
-        pipeline.passes = encoder.engine.passes(pipeline.weights.params, packed=True)
+    def pipeline(self, version: Version, encoder: Encoder) -> ModelPipeline:
+        reader = features.reader(version, encoder)
+        pipeline = ModelPipeline(version, encoder, reader.passes.network)
+        pipeline.documents = reader
         return pipeline
-
-    def reader(self, version: Version, encoder: LoadedEncoder) -> Reader:
-        params = cast(DocumentsEncoder, encoder).weights_of(version).params
-        return functools.partial(encoder.engine.features, params)
 
     def advice(self, before: Version, after: Version) -> str | None:
         if after.settings.method["name"] == _TRAINING_METHOD:
@@ -145,7 +150,7 @@ class Documents(Kind):
         return super().judge(record, gold, answer)
 
     def audit(
-        self, version: Version, encoder: LoadedEncoder, records: Mapping[bytes, Record]
+        self, version: Version, encoder: Encoder, records: Mapping[bytes, Record]
     ) -> Iterator[Doubt]:
         """It looks for related pairs that another relation fits better."""
         table, names = version.table, version.classes.names()
@@ -155,9 +160,7 @@ class Documents(Kind):
         )
         if not related:
             return
-        _, held_out = relations.first_stage(
-            version, pairs, cast(DocumentsEncoder, encoder).model.parts
-        )
+        _, held_out = relations.first_stage(version, pairs, features.pair_parts(encoder))
         for digest, holds, scores in zip(pairs.digests, pairs.holds, held_out, strict=True):
             if digest in records and holds.any() and not holds[scores.argmax()]:
                 guesses = [names[c] for c in np.argsort(-scores, kind="stable")[:_GUESSES]]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from cl_jax.learner.fitting import ridge
 from cl_jax.runtime.documents.passes import Part
@@ -88,7 +88,7 @@ def first_stage(
     scorer = Quadratic(
         *standardized_by,
         basis=np.hstack(directions).astype(np.float16).astype(np.float32),
-        squares=linalg.block_diag(*strengths).T[None],
+        squares=scipy.linalg.block_diag(*strengths).T[None],
         linear=(2 * LINEAR_PART * rows.T @ coefficients)[None],
         offsets=offsets.astype(np.float32)[None],
     )

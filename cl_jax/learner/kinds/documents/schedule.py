@@ -5,19 +5,15 @@ row is marked as waiting from when it is taught something new until it has train
 """
 
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
-from cl_jax.learner.kinds.documents import examples
-from cl_jax.learner.kinds.documents.encoder import DocumentsEncoder
 from cl_jax.learner.kinds.documents.entities import WORD_STATES
 from cl_jax.learner.kinds.documents.quadratic import TRAINED
-from cl_jax.learner.kinds.documents.training import Training
 from cl_jax.learner.kinds.kind import Edit
+from cl_jax.learner.loading.encoder import Encoder
 from cl_jax.learner.storage.table import FEATURE, Row, Table
-from cl_jax.methods.agckd_plus import AgckdPlus
-from cl_jax.training import stored
 
 _WAITING = "waiting"
 # Fewer new sentences wait for more. The rule learns from them at once.
@@ -27,16 +23,19 @@ _HELD_OUT = 10
 _PROTECTED_SENTENCES = 200
 
 
-def with_training(edit: Edit, encoder: DocumentsEncoder) -> Edit:
+def with_training(edit: Edit, encoder: Encoder) -> Edit:
     """If it trains, every row of the result lacks its features and is at hand."""
     table = _marked(edit.after.table, _WAITING, _with_news(edit))
     version, contexts = edit.after.replace(table=table), waiting_sentences(table)
-    method = cast(AgckdPlus, encoder.method)
-    epochs = method.epochs if edit.before.state else method.first_epochs
+    epochs = version.settings.method["epochs" if edit.before.state else "first_epochs"]
     if len(contexts) < FEWEST_SENTENCES or not epochs or edit.dry_run:
         return edit._replace(after=version)
 
-    records = table.by_digest()
+    from cl_jax.learner.kinds.documents import examples  # Late: these need JAX.
+    from cl_jax.learner.kinds.documents.training import Training
+    from cl_jax.training import stored
+
+    records, in_jax = table.by_digest(), cast(Any, encoder.in_jax)
     others = {table[digest].context for digest in table.having(TRAINED, table)} - contexts
     new, earlier = (
         examples.of(version, {d: r for d, r in records.items() if table[d].context in own}, encoder)
@@ -45,7 +44,7 @@ def with_training(edit: Edit, encoder: DocumentsEncoder) -> Edit:
     table = table.without_array(_WAITING, table)
     if not new:
         return edit._replace(after=version.replace(table=table))
-    training = Training(encoder, encoder.trained(version), earlier)
+    training = Training(in_jax, in_jax.trained(version), earlier)
     trained = training.run(new, epochs, np.random.default_rng(len(table)))
     table = _marked(table, TRAINED, [d for d, row in table.items() if row.context in contexts])
     table = table.without_array(FEATURE, table).without_array(WORD_STATES, table)

@@ -36,7 +36,7 @@ class Training:
     def __init__(
         self, encoder: DocumentsEncoder, trained: Params, earlier: Sequence[Example]
     ) -> None:
-        self._model, self._frozen = encoder.model, encoder.frozen.params
+        self._model, self._frozen = encoder.model, encoder.frozen
         self._method = method = cast(AgckdPlus, encoder.method)
         self._trained = trained
         self._earlier = earlier if method.correction else []

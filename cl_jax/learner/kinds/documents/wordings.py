@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cl_jax.learner.loading.encoder import LoadedEncoder
+from cl_jax.learner.loading import verifier
 from cl_jax.learner.storage.classes import ClassEntry
 from cl_jax.learner.storage.table import Table
 from cl_jax.learner.storage.version import Version
@@ -46,9 +46,7 @@ def candidates(entry: ClassEntry) -> dict[str, float]:
     return found
 
 
-def with_answers(
-    version: Version, at_hand: Mapping[bytes, Record], encoder: LoadedEncoder
-) -> Table:
+def with_answers(version: Version, at_hand: Mapping[bytes, Record]) -> Table:
     """Asks about each relation's first pairs whose texts are at hand."""
     table, asked = version.table, []
     for name, digests in table.members.items():
@@ -57,11 +55,13 @@ def with_answers(
         for digest in [d for d in readable if d in at_hand or table[d].text][:_PAIRS_TRIED]:
             if not wordings.keys() <= _answers(table, digest).keys():
                 asked += [(digest, wording) for wording in wordings]
-    if not (asked and (reader := encoder.second_reader)):
+    if not asked:
         return table
     records = table.by_digest(at_hand)
     answers: dict[bytes, dict[str, float]] = collections.defaultdict(dict)
-    said = reader.verifier.entailment([(records[digest], wording) for digest, wording in asked])
+    said = verifier.load(version.settings.kind_settings["verifier"]).entailment(
+        [(records[digest], wording) for digest, wording in asked]
+    )
     for (digest, wording), odds in zip(asked, said.round(2).tolist(), strict=True):
         answers[digest][wording] = odds
     stored = ((d, np.frombuffer(json.dumps(own).encode(), np.uint8)) for d, own in answers.items())

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from cl_jax._util import blas
-from cl_jax.core.arrays import by_class
+from cl_jax.core.groups import by_class
 from cl_jax.runtime import cores
 
 _RIDGE = 0.1
@@ -95,7 +95,9 @@ def _fit_label(
         shares = counts * ratios / np.add.reduceat(ratios, starts).repeat(lengths)
         gram = others_against + _gram(states, shares)
         # NumPy would solve in float64, which takes most of the time.
-        _, weights, failure = lapack.sposv(gram.T, shares @ states, lower=True, overwrite_a=True)
+        _, weights, failure = scipy.linalg.lapack.sposv(
+            gram.T, shares @ states, lower=True, overwrite_a=True
+        )
         assert not failure, "The ridge is far larger than any rounding."
         scores = states @ weights
     return weights

@@ -1,17 +1,15 @@
 """The kind of model that gives a text any number of labels."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cl_jax.learner.kinds import texts
+from cl_jax.learner.kinds import names, texts
 from cl_jax.learner.kinds.kind import (
-    DEFAULT_METHOD,
     Choices,
     Doubt,
     Edit,
@@ -20,31 +18,20 @@ from cl_jax.learner.kinds.kind import (
     Lesson,
     Statement,
 )
-from cl_jax.learner.kinds.multi_label import names, regression
-from cl_jax.learner.kinds.multi_label.names import Names
+from cl_jax.learner.kinds.multi_label import regression
 from cl_jax.learner.kinds.multi_label.regression import TOKEN_STATES
 from cl_jax.learner.loading import new_model, presets
-from cl_jax.learner.loading.encoder import TEXT_TOKENS, LoadedEncoder
-from cl_jax.learner.loading.pipeline import ModelPipeline
+from cl_jax.learner.loading.encoder import TEXT_TOKENS, Encoder
 from cl_jax.learner.storage.facts import Fact
-from cl_jax.learner.storage.version import Settings, Version
-from cl_jax.models.features import Features
-from cl_jax.models.pretrained import Pretrained
+from cl_jax.learner.storage.version import DEFAULT_METHOD, Settings, Version
 from cl_jax.runtime.answers import Answer
 from cl_jax.runtime.errors import UserError, warn
 from cl_jax.runtime.records.labels import joined
 from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.rules import MultiLabelRule, Rule
-from cl_jax.training.probes import Prober
 
-
-class _Encoder(LoadedEncoder):
-    def view(self, model: Pretrained) -> Pretrained:
-        return model.with_features(Features.from_words_up(model.depth))
-
-    @functools.cached_property
-    def prober(self) -> Prober:
-        return Prober(self.model, self.frozen.params, self.engine.devices)
+if TYPE_CHECKING:
+    from cl_jax.learner.loading.jax_encoder import JaxEncoder
 
 
 class MultiLabel(Kind):
@@ -64,15 +51,19 @@ class MultiLabel(Kind):
             )
         method = new_model.method_settings(DEFAULT_METHOD, {}, pairs=False)
         record = presets.choose(encoder, choices.prefix, lesson.records, pairs=False)
-        return Settings(self.name, False, record, method, own={"text_tokens": TEXT_TOKENS})
+        return Settings(
+            self.name, False, record, method, kind_settings={"text_tokens": TEXT_TOKENS}
+        )
 
     def require(self, choices: Choices, settings: Settings) -> None:
         if choices.settings:
             raise UserError("A model of several labels has no setting for --set to change.")
         super().require(dataclasses.replace(choices, several_labels=False), settings)
 
-    def load(self, settings: Settings, folder: Path) -> LoadedEncoder:
-        return _Encoder(settings, folder)
+    def load(self, settings: Settings, folder: Path) -> "JaxEncoder":
+        from cl_jax.learner.kinds.multi_label.encoder import MultiLabelEncoder
+
+        return MultiLabelEncoder(settings, folder)
 
     def facts(self, lesson: Lesson, version: Version) -> list[Statement]:
         """A row lacks the other labels of its file. If that has none, it lacks all the model's."""
@@ -95,23 +86,19 @@ class MultiLabel(Kind):
 
         return [Statement(digest, fact(digest), record) for digest, record in records.items()]
 
-    def update(self, edit: Edit, encoder: LoadedEncoder) -> Version:
-        version = texts.with_lengths(super().update(edit, encoder), edit, encoder)
-        new, table = edit.lacking(TOKEN_STATES), version.table
-        states = cast(_Encoder, encoder).prober.token_states(encoder.rows(list(new.values())))
-        table = table.with_arrays(TOKEN_STATES, zip(new, states, strict=True))
-        return version.replace(table=table, state=_read_names(version, encoder)._asdict())
+    def update(self, edit: Edit, encoder: Encoder) -> Version:
+        edit = texts.with_readings(edit)
+        version, new = super().update(edit, encoder), edit.lacking(TOKEN_STATES)
+        gists, digests = [texts.gist_of(record, version) for record in new.values()], list(new)
+        first_windows = encoder.template.rows(gists, encoder.description["window"])
+        outputs = encoder.network.each(first_windows) if new else ()
+        states = ((digests[place], found["states"].astype(np.float16)) for place, found in outputs)
+        table = version.table.with_arrays(TOKEN_STATES, states)
+        return version.replace(table=table, state=names.read(version, encoder)._asdict())
 
-    def fit(self, version: Version, encoder: LoadedEncoder) -> Rule:
-        rule = regression.fit(version, _names(version, encoder)).rule
+    def fit(self, version: Version, encoder: Encoder) -> Rule:
+        rule = regression.fit(version, names.read(version, encoder).placed(version)).rule
         return rule.replace(by_passage=texts.are_short(version))
-
-    def pipeline(self, version: Version, encoder: LoadedEncoder) -> ModelPipeline:
-        probes = cast(MultiLabelRule, version.rule).token_weights
-        if probes is None:
-            return ModelPipeline(version, encoder)
-        engine, weights = cast(_Encoder, encoder).prober.with_probes(probes)
-        return ModelPipeline(version, encoder, engine=engine, weights=weights)
 
     def judge(self, record: Record, gold: Sequence[str], answer: Answer) -> list[Judged]:
         """Each label that a row has or is given counts as one."""
@@ -127,9 +114,11 @@ class MultiLabel(Kind):
         ]
 
     def audit(
-        self, version: Version, encoder: LoadedEncoder, records: Mapping[bytes, Record]
+        self, version: Version, encoder: Encoder, records: Mapping[bytes, Record]
     ) -> Iterator[Doubt]:
-        _, examples, held_out = regression.fit(version, _names(version, encoder))
+        _, examples, held_out = regression.fit(
+            version, names.read(version, encoder).placed(version)
+        )
         disputed = examples.checked & (examples.applies != (held_out >= 0.5))
         margins = np.where(disputed, np.abs(held_out - examples.applies), 0).max(axis=1)
 
@@ -140,22 +129,6 @@ class MultiLabel(Kind):
             if record := records.get(examples.digests[row]):
                 taught = examples.applies[row]
                 yield Doubt(record, cell(taught), [cell(taught ^ disputed[row])], margins[row])
-
-
-def _read_names(version: Version, encoder: LoadedEncoder) -> Names:
-    rows = encoder.names(list(version.classes.by_name.values()))
-    prober = cast(_Encoder, encoder).prober
-    return names.read(rows, version.state, encoder.features, prober.token_states)
-
-
-def _names(version: Version, encoder: LoadedEncoder) -> Names:
-    """A class without rows may have a centre in place of its name's feature."""
-    read = _read_names(version, encoder)
-    features = read.features.astype(np.float64)
-    for place, entry in enumerate(version.classes.by_name.values()):
-        if entry.centre and entry.name not in version.table.members:
-            features[place] = entry.centre
-    return read._replace(features=features)
 
 
 def _warn_if_never_absent(in_every_row: frozenset[str], version: Version) -> None:

@@ -13,7 +13,7 @@ from cl_jax.learner.fitting import curve, ridge
 from cl_jax.learner.fitting.ridge import Ridge
 from cl_jax.learner.fitting.threshold import CANDIDATES, Tried
 from cl_jax.learner.kinds.multi_label import best_token
-from cl_jax.learner.kinds.multi_label.names import Names
+from cl_jax.learner.kinds.names import Names
 from cl_jax.learner.storage.table import FEATURE
 from cl_jax.learner.storage.version import Version
 from cl_jax.runtime.limits import DIGITS
@@ -66,7 +66,10 @@ def fit(version: Version, names: Names) -> Fitted:
     applies = examples.applies[checked]
     can_tune = min(applies.sum(), (~applies).sum()) >= _FEWEST_OF_EACH
     weights = _NAME_WEIGHTS if can_tune else _NAME_WEIGHTS[:1]
-    ridges = {weight: _row_ridge(examples, unit(names.features), weight) for weight in weights}
+    ridges = {
+        weight: _row_ridge(examples, unit(names.features.astype(np.float64)), weight)
+        for weight in weights
+    }
     name_weight = max(
         ridges, key=lambda w: Tried(ridges[w].held_out[checked], applies).f1s(CANDIDATES).max()
     )
@@ -92,7 +95,7 @@ def _examples(version: Version, width: int) -> Examples:
     chosen = set(table.having(FEATURE, table)[:_MOST_ROWS])
     for members in table.members.values():
         chosen.update(table.having(FEATURE, members)[:_MOST_ROWS_A_LABEL])
-    digests = [digest for digest in sorted(chosen) if table[digest].verdict.says_anything]
+    digests = table.distinct([d for d in sorted(chosen) if table[d].verdict.says_anything])
     features = unit(table.stacked(FEATURE, digests, width).astype(np.float64))
     return Examples(digests, features, *table.known(digests, version.classes.names()))
 

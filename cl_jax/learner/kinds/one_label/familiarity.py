@@ -1,30 +1,15 @@
 """Setting up `Familiarity`, and trying it on held-out rows."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
+from cl_jax.models.heads.whitening import Space
 from cl_jax.runtime.rules.familiarity import RIDGE, Familiarity
-from cl_jax.runtime.vectors import Array, log_length, unit
+from cl_jax.runtime.vectors import log_length, unit
 
 _RIVALS = 64  # The rest add nothing to a softmax.
 _LEAST_SQUARE = 1e-12  # An axis with less is rounding, and explains nothing.
-
-
-class Space(Protocol):
-    """A head's `Geometry`."""
-
-    @property
-    def center(self) -> Array | None: ...
-
-    @property
-    def whitener(self) -> Array | None: ...
-
-    @property
-    def prototypes(self) -> Array: ...
-
-    @property
-    def gains(self) -> Array: ...
 
 
 class Trials(NamedTuple):

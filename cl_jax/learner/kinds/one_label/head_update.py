@@ -6,11 +6,13 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from cl_jax.core.rows import Rows
+from cl_jax.data import prompts, readers
+from cl_jax.learner.kinds import texts
 from cl_jax.learner.kinds.kind import Edit
-from cl_jax.learner.kinds.one_label import sampling, state_edits
-from cl_jax.learner.kinds.one_label.sampling import TOKENS
-from cl_jax.learner.loading.encoder import LoadedEncoder, capacities
-from cl_jax.learner.storage import upgrade
+from cl_jax.learner.kinds.one_label import kept_tokens, state_edits
+from cl_jax.learner.kinds.one_label.kept_tokens import TOKENS
+from cl_jax.learner.loading.encoder import Encoder
+from cl_jax.learner.loading.jax_encoder import capacities
 from cl_jax.learner.storage.classes import ClassEntry
 from cl_jax.learner.storage.table import FEATURE
 from cl_jax.learner.storage.version import Version
@@ -27,9 +29,9 @@ _Member = tuple[bytes, int]
 class HeadUpdate:
     """Hold the encoder's lock while you use it."""
 
-    def __init__(self, edit: Edit, encoder: LoadedEncoder) -> None:
-        self._edit = edit
-        self._encoder = encoder
+    def __init__(self, edit: Edit, reader: Encoder) -> None:
+        self._edit, self._reader = edit, reader
+        self._encoder = encoder = reader.in_jax
         self._classes = edit.after.classes
         self._table = edit.after.table
         self._updates = edit.before.settings.updates
@@ -39,7 +41,8 @@ class HeadUpdate:
             encoder.trainer.resize(sizes)
         self._state = encoder.state(edit.before.state, sizes)
         self._unread = edit.lacking(TOKENS if encoder.keeps_tokens else FEATURE)
-        self._rows = encoder.readable_rows([self._as_taught(d) for d in self._unread])
+        records = list(map(self._gist, self._unread))
+        self._rows = encoder.padded(reader.readable(records, reader.tokens(records)))
         self._places = {digest: place for place, digest in enumerate(self._unread)}
 
     def version(self) -> Version:
@@ -126,7 +129,7 @@ class HeadUpdate:
         ]
         if not (changed and self._state.head.accumulates):
             return
-        names = self._encoder.names(changed)
+        names = self._names(changed)
         features = self._features(names)
         for place, entry in enumerate(changed):
             if entry.centre and entry.name not in after.table.members:
@@ -136,10 +139,12 @@ class HeadUpdate:
     def _store_arrays(self) -> None:
         """A frozen encoder's feature stays right. Of a trained one, a sample is read again."""
         if self._encoder.keeps_tokens:
-            self._table = sampling.with_tokens(self._table, self._rows, self._places)
+            self._table = kept_tokens.with_tokens(self._table, self._rows, self._places)
         if self._encoder.trains:
             digests = self._table.having(TOKENS, self._table)
-            rows = sampling.rows_of([self._table[d].arrays[TOKENS] for d in digests], self._window)
+            rows = kept_tokens.rows_of(
+                [self._table[d].arrays[TOKENS] for d in digests], self._window
+            )
             self._table = self._table.without_array(FEATURE, self._table)
         else:
             digests, rows = list(self._unread), self._rows
@@ -150,11 +155,8 @@ class HeadUpdate:
     def _window(self) -> int:
         return self._encoder.model.window
 
-    def _as_taught(self, digest: bytes) -> Record:
-        record, row = self._edit.at_hand[digest], self._edit.before.table.get(digest)
-        if row is None or self._encoder.keeps_tokens:
-            return self._encoder.as_read(record)
-        return dataclasses.replace(record, text=upgrade.text_as_taught(row, record))
+    def _gist(self, digest: bytes) -> Record:
+        return texts.gist_of(self._edit.at_hand[digest], self._edit.after)
 
     def _array(self, name: str, digest: bytes) -> np.ndarray | None:
         row = self._table.get(digest) or self._edit.before.table[digest]
@@ -176,11 +178,9 @@ class HeadUpdate:
         if all(digest in self._places for digest, _ in given):
             rows = self._rows[np.array([self._places[digest] for digest, _ in given], int)]
         else:
-            rows = self._encoder.padded(
-                self._encoder.tokens([self._as_taught(d) for d, _ in given])
-            )
+            rows = self._encoder.padded(self._reader.tokens([self._gist(d) for d, _ in given]))
         if kept:
-            rows += sampling.rows_of([self._array(TOKENS, d) for d, _ in kept], self._window)
+            rows += kept_tokens.rows_of([self._array(TOKENS, d) for d, _ in kept], self._window)
         labels = np.array([label for _, label in (*given, *kept)], np.int32)
         return dataclasses.replace(rows, labels=labels), [m for m in others if m[0] not in at_hand]
 
@@ -188,7 +188,9 @@ class HeadUpdate:
         """Gives the kept tokens of rows that were taught before, and that stay."""
         staying = sorted(self._members & self._wanted) if self._encoder.keeps_tokens else []
         kept = [member for member in staying if self._array(TOKENS, member[0]) is not None]
-        rows = sampling.rows_of([self._array(TOKENS, digest) for digest, _ in kept], self._window)
+        rows = kept_tokens.rows_of(
+            [self._array(TOKENS, digest) for digest, _ in kept], self._window
+        )
         return dataclasses.replace(rows, labels=np.array([label for _, label in kept], np.int32))
 
     def _features(self, rows: Rows) -> np.ndarray:
@@ -197,19 +199,17 @@ class HeadUpdate:
     def _task(self, rows: Rows, labels: Collection[int]) -> Task:
         index = self._updates
         self._updates += 1
-        names = self._encoder.names([self._classes.by_id[label] for label in sorted(set(labels))])
-        self._recall(names)
-        return Task(index, rows, names, (0, 0, index), self._encoder.unlabelled())
+        names = self._names([self._classes.by_id[label] for label in sorted(set(labels))])
+        return Task(index, rows, names, (0, 0, index), self._unlabelled())
 
-    def _recall(self, names: Rows) -> None:
-        """A frozen encoder need not read a name again that the head has from it."""
-        head, before = self._state.head, self._edit.before
-        if self._encoder.trains or not isinstance(head, Discriminant):
-            return
-        entries = (self._classes.by_id[label] for label in names.labels.tolist())
-        same = [e == before.classes.by_id.get(e.id) and not e.centre for e in entries]
-        known = names[head.names[names.labels].any(axis=1) & same]
-        self._encoder.trainer.encoder.remember(self._state, known, head.names[known.labels])
+    def _names(self, entries: Sequence[ClassEntry]) -> Rows:
+        return prompts.as_rows(self._reader.names(entries), [x.id for x in entries], self._window)
+
+    def _unlabelled(self) -> Rows | None:
+        if (path := self._encoder.method.unlabelled_file()) is None:
+            return None
+        records = readers.unlabelled(path, self._edit.after.settings.pairs)
+        return self._encoder.padded(self._reader.tokens(records))
 
 
 def _members(version: Version) -> set[_Member]:

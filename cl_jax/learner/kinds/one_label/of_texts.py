@@ -5,13 +5,13 @@ issues, 20 Newsgroups, HINT3 and Banking77.
 """
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from cl_jax.learner.fitting import curve, ridge
 from cl_jax.learner.kinds.kind import Edit
 from cl_jax.learner.kinds.one_label.familiarity import Trials
+from cl_jax.learner.kinds.one_label.heads import FittedHead
 from cl_jax.learner.kinds.one_label.sampling import Sample
-from cl_jax.learner.loading.encoder import LoadedEncoder
 from cl_jax.learner.storage.table import FEATURE
 from cl_jax.learner.storage.version import Version
 from cl_jax.models.heads.whitening import FEWEST_ROWS_FOR_GAIN
@@ -39,13 +39,11 @@ _SPREAD_OF_ALLOWANCE = 8.0, 20.0, 10.0
 _FAR_SHARES = np.array([0.35, 0.75])
 
 
-def with_terms(version: Version, edit: Edit, encoder: LoadedEncoder) -> Version:
+def with_terms(version: Version, edit: Edit) -> Version:
     """A row keeps only the terms that several rows share, since rare ones would give it away."""
-    if version.settings.pairs:
-        return version
     table = version.table
     bags = {digest: table[digest].arrays[_TERMS] for digest in table.having(_TERMS, table)}
-    new = {d: words.terms(encoder.as_read(r).text) for d, r in edit.lacking(_TERMS).items()}
+    new = {d: words.terms(r.text) for d, r in edit.lacking(_TERMS).items()}
     bags |= {digest: bag if len(bag) >= _FEWEST_TERMS else bag[:0] for digest, bag in new.items()}
     by_group = {table[digest].context: bag for digest, bag in bags.items() if len(bag)}
     terms, counts = np.unique(np.concatenate([_NO_TERMS, *by_group.values()]), return_counts=True)
@@ -55,12 +53,15 @@ def with_terms(version: Version, edit: Edit, encoder: LoadedEncoder) -> Version:
     return version.replace(table=table.with_arrays(_TERMS, changed))
 
 
-def fit(version: Version, tried: Sample, trials: Trials) -> tuple[OneLabelRule, Trials]:
+def fit(
+    version: Version, head: FittedHead, tried: Sample, trials: Trials
+) -> tuple[OneLabelRule, Trials]:
     """Gives a rule that has only these additions, and the trials with them in their scores."""
-    counts = np.array(list(version.row_counts().values()))
+    assert head.counts is not None
+    counts = head.counts
     smallness = np.maximum(counts, max(counts[counts > 0].min(), FEWEST_ROWS_FOR_GAIN)) ** -0.5
     smallness -= smallness.min()
-    by_words, of_words = _words(version, tried) or (None, np.zeros((len(tried.digests), 1)))
+    by_words, of_words = _words(version, head, tried) or (None, np.zeros((len(tried.digests), 1)))
     columns = np.column_stack([tried.columns, trials.rival_columns])
     parts = np.stack(
         [
@@ -120,11 +121,11 @@ def nearness(sample: Sample, classes: int, lower_width: int) -> Nearness | None:
     return Nearness(unit(sums).astype(np.float32), np.array(limit)) if limit > 0 else None
 
 
-def _words(version: Version, tried: Sample) -> tuple[Words, np.ndarray] | None:
+def _words(version: Version, head: FittedHead, tried: Sample) -> tuple[Words, np.ndarray] | None:
     """Fits a ridge regression if most texts are long. Also gives `tried`'s held-out scores."""
     table, names = version.table, version.classes.names()
     most = _MOST_ROWS // len(names)
-    members = [table.having(_TERMS, table.having(FEATURE, table.members.get(n, ()))) for n in names]
+    members = [table.having(_TERMS, table.having(FEATURE, head.members.get(n, ()))) for n in names]
     rows = sorted((d, column) for column, own in enumerate(members) for d in own[:most])
     bags = [table[digest].arrays[_TERMS] for digest, _ in rows]
     are_long = 2 * sum(map(np.any, bags)) > len(bags)
@@ -138,7 +139,7 @@ def _words(version: Version, tried: Sample) -> tuple[Words, np.ndarray] | None:
     owners = np.arange(len(bags)).repeat(list(map(len, bags)))
     lengths = np.sqrt(np.bincount(owners, rarity[columns] ** 2, len(bags)))
     shape = len(bags), len(vocabulary)
-    vectors = sparse.csr_array((rarity[columns] / lengths[owners], (owners, columns)), shape)
+    vectors = scipy.sparse.csr_array((rarity[columns] / lengths[owners], (owners, columns)), shape)
     features = _WEIGHT_OF_FEATURE * taught.features
     gram = (vectors @ vectors.T).toarray() + features @ taught.features.T
     weights = balancing(taught.columns)[:, None].repeat(len(names), axis=1)
@@ -147,7 +148,7 @@ def _words(version: Version, tried: Sample) -> tuple[Words, np.ndarray] | None:
     fitted.offsets[unseen] = fitted.held_out[:, unseen] = _SCORE_WITHOUT_WORDS
     dual = fitted.weights.astype(np.float32)
     found = Words(
-        vocabulary, rarity, np.float32(vectors.T @ dual), features.T @ dual, fitted.offsets
+        vocabulary, rarity, (vectors.T @ dual).astype(np.float32), features.T @ dual, fitted.offsets
     )
 
     scores = found.scores(

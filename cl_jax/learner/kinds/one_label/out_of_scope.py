@@ -1,5 +1,6 @@
 """Adding gates, their curve and their threshold to a rule, from taught out-of-scope rows."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from cl_jax.learner.fitting import curve
 from cl_jax.learner.fitting.threshold import Tried
 from cl_jax.learner.kinds.one_label import gates
 from cl_jax.learner.kinds.one_label.calibration import HIGHEST_THRESHOLD
-from cl_jax.learner.kinds.one_label.familiarity import Trials
+from cl_jax.learner.kinds.one_label.cross_validation import HeldOut
 from cl_jax.learner.kinds.one_label.gates import Contrast, GateRows
 from cl_jax.learner.kinds.one_label.sampling import Sample
 from cl_jax.learner.storage.version import Version
@@ -31,22 +32,40 @@ _LEAD_WEIGHT_FOR_TEXTS = 5.0
 _HIGHEST_THRESHOLD_FOR_TEXTS = 0.35
 
 
-class HeldOut(NamedTuple):
-    """Some rows of a version's sample, by their places in it, and their trials."""
+class Gating(NamedTuple):
+    """How a kind of row is gated.
 
-    places: np.ndarray
-    trials: Trials
+    Attributes:
+      prior: gives the curve's usual weights, how far they may stray, and their lower bounds.
+    """
+
+    has_margins: bool
+    highest_threshold: float
+    prior: Callable[[OneLabelRule], tuple[GateCurve, GateCurve, GateCurve]]
+
+
+def _prior_of_texts(rule: OneLabelRule) -> tuple[GateCurve, GateCurve, GateCurve]:
+    """Only the lead's weight is fitted, so a text near no out-of-scope row keeps its score."""
+    _, slope, midpoint, _ = rule.calibration
+    usual = GateCurve(0.0, slope, _LEAD_WEIGHT_FOR_TEXTS, -slope * midpoint)
+    return usual, GateCurve(_FIXED, _FIXED, _PRIOR_SPREAD.lead, _FIXED), usual
+
+
+# Among texts, a margin would let other strangers in.
+OF_TEXTS = Gating(False, _HIGHEST_THRESHOLD_FOR_TEXTS, _prior_of_texts)
+OF_PAIRS = Gating(True, 1.0, lambda _: (GateCurve(), _PRIOR_SPREAD, GateCurve(0, 0, 0, -np.inf)))
 
 
 def fit(
     rule: OneLabelRule,
     version: Version,
-    familiarity: Familiarity,
+    gating: Gating,
     samples: tuple[Sample, Sample],
     held_out: HeldOut | None,
 ) -> OneLabelRule:
     """`samples` has the classes' rows, and the out-of-scope ones."""
-    members, others = samples
+    (members, others), familiarity = samples, rule.space
+    assert familiarity
     names, first_other = version.classes.names(), len(members.digests)
     rows = [version.table[digest] for digest in others.digests]
     placed = familiarity.place(others.features)
@@ -69,7 +88,7 @@ def fit(
         [bool(len(c.members) and len(c.negatives) + len(c.misfits)) for c in contrasts]
     )
     fitted = _FittedGates(Gates(active, anchors, opposed[:_MOST_ANCHORS].T), samples, familiarity)
-    if version.settings.pairs:  # Among texts, a margin would let other strangers in.
+    if gating.has_margins:
         fitted.add_margins(contrasts)
 
     best = np.where(fits, scores, -np.inf).argmax(axis=1)
@@ -93,7 +112,7 @@ def fit(
     rule = rule.replace(gates=fitted.gates)
     if not (len(known) and len(refused)):
         return rule.replace(fitted_threshold=HIGHEST_THRESHOLD)
-    return _with_curve(rule, version, known, refused, strangers)
+    return _with_curve(rule, version.out_of_scope_share, gating, known, refused, strangers)
 
 
 def _counts_against(version: Version, others: Sample, scores: np.ndarray) -> np.ndarray:
@@ -144,7 +163,8 @@ class _FittedGates:
 
 def _with_curve(
     rule: OneLabelRule,
-    version: Version,
+    share: float,
+    gating: Gating,
     known: np.ndarray,
     refused: np.ndarray,
     strangers: np.ndarray,
@@ -153,31 +173,16 @@ def _with_curve(
 
     The three groups are weighted to the expected share of out-of-scope rows.
     """
-    share = version.out_of_scope_share
     refused_part = len(refused) / (len(refused) + (_WORTH_OF_STRANGERS if len(strangers) else 0))
     group_weights = np.array([1 - share, share * refused_part, share * (1 - refused_part)])
     sizes = np.array([len(known), len(refused), len(strangers)])
     weights = np.repeat(group_weights / sizes.clip(1), sizes) * 2 * sizes[:2].min()
     inputs = np.column_stack([np.concatenate([known, refused, strangers]), np.ones(sizes.sum())])
     in_scope = np.repeat([True, False, False], sizes)
-    usual, spread, lowest = _prior(rule, version.settings.pairs)
+    usual, spread, lowest = gating.prior(rule)
     factors = curve.fit(inputs, in_scope, usual, spread, weights=weights, lowest=lowest).round(2)
     threshold = Tried(inputs @ factors, in_scope, weights).best_f1() / 2
-    if not version.settings.pairs:
-        threshold = min(threshold, _HIGHEST_THRESHOLD_FOR_TEXTS)
+    threshold = min(threshold, gating.highest_threshold)
     return rule.replace(
         gate_curve=GateCurve(*factors.tolist()), fitted_threshold=round(threshold, 2)
     )
-
-
-def _prior(rule: OneLabelRule, pairs: bool) -> tuple[GateCurve, GateCurve, GateCurve]:
-    """Gives the curve's usual weights, how far they may stray, and their lower bounds.
-
-    For texts only the lead's weight is fitted, so that a text that is near no out-of-scope row
-    keeps its score.
-    """
-    if pairs:
-        return GateCurve(), _PRIOR_SPREAD, GateCurve(0, 0, 0, -np.inf)
-    _, slope, midpoint, _ = rule.calibration
-    usual = GateCurve(0.0, slope, _LEAD_WEIGHT_FOR_TEXTS, -slope * midpoint)
-    return usual, GateCurve(_FIXED, _FIXED, _PRIOR_SPREAD.lead, _FIXED), usual

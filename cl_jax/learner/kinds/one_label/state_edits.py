@@ -8,21 +8,24 @@ import dataclasses
 import jax
 import numpy as np
 
-from cl_jax.core.arrays import rank_in_class
+from cl_jax.core.groups import rank_in_class
 from cl_jax.core.rows import Rows
-from cl_jax.learner.kinds.one_label.scoring import has_own_scores
-from cl_jax.learner.loading.encoder import LoadedEncoder
-from cl_jax.method import State, Task, with_rows_added
+from cl_jax.learner.loading.jax_encoder import JaxEncoder
+from cl_jax.method import Method, State, Task, with_rows_added
 from cl_jax.training import loop
 
 
-def is_opaque(encoder: LoadedEncoder, state: State) -> bool:
+def has_scoring_rule(method: Method) -> bool:
+    return type(method).scores is not Method.scores
+
+
+def is_opaque(encoder: JaxEncoder, state: State) -> bool:
     """Says whether the scores may rest on arrays that only the method can edit."""
     beside_head = None if state.head is state.extra else state.extra, state.auxiliary
-    return has_own_scores(encoder.method) and bool(jax.tree.leaves(beside_head))
+    return has_scoring_rule(encoder.method) and bool(jax.tree.leaves(beside_head))
 
 
-def learn(encoder: LoadedEncoder, state: State, task: Task, sampled: Rows) -> State:
+def learn(encoder: JaxEncoder, state: State, task: Task, sampled: Rows) -> State:
     """If the head does not accumulate, an old class is learnt again, with its rows at hand too."""
     if not state.head.accumulates:
         labels = np.unique(task.rows.labels)
@@ -33,7 +36,7 @@ def learn(encoder: LoadedEncoder, state: State, task: Task, sampled: Rows) -> St
     return loop.learn(encoder.trainer, state, task)
 
 
-def unlearn(encoder: LoadedEncoder, state: State, task: Task, sampled: Rows) -> State:
+def unlearn(encoder: JaxEncoder, state: State, task: Task, sampled: Rows) -> State:
     """Takes out the task's rows. Each of their classes keeps at least one other."""
     leaving = task.rows
     memory = state.memory.rows
@@ -60,7 +63,7 @@ def forget(state: State, labels: np.ndarray) -> State:
     return state.with_head(state.head.forget(labels))
 
 
-def merge(encoder: LoadedEncoder, state: State, source: int, task: Task, sampled: Rows) -> State:
+def merge(encoder: JaxEncoder, state: State, source: int, task: Task, sampled: Rows) -> State:
     """Gives a class's rows to the one class of `task.names`."""
     target = int(task.names.labels[0])
     if state.head.accumulates:

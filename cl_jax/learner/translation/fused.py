@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cl_jax.learner.export.graph import Graph, Value, element_type
+from cl_jax.learner.translation.graph import Graph, Value, element_type
 
 _LARGE_TABLE = 2**20
 # With seven bits, no sum of two products overflows on a CPU that lacks VNNI.

@@ -9,8 +9,8 @@ import numpy as np
 from jax.extend import core
 
 from cl_jax.core.arrays import PyTree
-from cl_jax.learner.export import fused
-from cl_jax.learner.export.graph import Graph, Value, element_type
+from cl_jax.learner.translation import fused
+from cl_jax.learner.translation.graph import Graph, Value, element_type
 
 _ELEMENTWISE = {
     **{name.lower(): name for name in ("Add", "Sub", "Mul", "Div", "Neg", "Max", "Min", "Abs")},

@@ -1,4 +1,4 @@
-"""Real tickets: e-mails, and rows with several labels."""
+"""Rows with several labels."""
 
 import itertools
 import json
@@ -7,83 +7,15 @@ import pickle
 import numpy as np
 import pytest
 
-from cl_jax import DataWarning, Learner, UserError, cli
+from cl_jax import DataWarning, UserError, cli
 from cl_jax.data import readers
-from cl_jax.runtime import export, mail, passages
-from cl_jax.runtime.records import parsing
+from cl_jax.runtime import export
 from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.sklearn import Classifier
 from tests.data.test_readers import saved, table
 from tests.helpers import FILLER, TOPICS, assert_close, text_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*one edit")
-ASKED = "Where is my card?"
-OLD = "Your loan is approved."
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        f"Hi,\n{ASKED}\n\nOn 3 May 2024 at 10:02, Bo wrote:\n> {OLD}",
-        f"Am 03.05.24 um 10:02 schrieb Bo:\n> {OLD}\n\n{ASKED}",
-        f"{ASKED}\n-- \nAnn Lee\nCards Ltd\n\nLe 3 mai, <bo@example.org> a écrit :\n\n{OLD}",
-        f"Where is\nmy card?\r\n-----\r\nVon: bo@example.org\r\nAn: a@example.org\r\n\r\n{OLD}",
-        f"<style>p {{}}</style><p>Where is <b>my</b>\ncard&#63;</p><blockquote>{OLD}</blockquote>",
-    ],
-    ids=range(5),
-)
-def test_an_email_is_cut_by_its_layout(text):
-    letter = mail.read(text)
-    assert (letter.own, letter.quoted) == ([ASKED], [OLD])
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "My 2024 invoice shows 19.99 twice:",
-        "Please change my address to ann@example.org for these orders:",
-        "****1234 was charged twice.",
-        "Email: ann@example.org\nMessage: My card was stolen.",
-    ],
-)
-def test_a_request_is_not_taken_for_layout(line):
-    assert line.splitlines()[-1] in mail.read(f"Hi,\n{line}\n\nAnn").own
-
-
-def test_a_plain_text_is_one_passage():
-    for text in ("is 3 < 5 > 2?", "Amount: 20\nDate: 3 May 2024", "?!"):
-        assert mail.read(text) == mail.Letter(text)
-
-
-def wrapped(text, other="topicd topicd topicd"):
-    return f"wordb,\n\n{text}\n\n-- \ntopicc topicc\n\n> {other}"
-
-
-def raw_scores(model, rows):
-    return model._folder.pipeline().assess(parsing.of_objects(rows, "row")).scores
-
-
-def test_a_model_of_emails_learns_and_answers_from_the_request(new, tmp_path):
-    rows, test = text_rows(TOPICS[:4]), text_rows(TOPICS[:3], seed=3)
-    mails = [(wrapped(text), label) for text, label in rows]
-    model, bare = new("mails"), new("bare")
-    model.learn(mails, email=True, keep_rows=True)
-    bare.learn(rows)
-    asked = [wrapped(text) for text, _ in test]
-    np.testing.assert_allclose(raw_scores(model, asked), raw_scores(bare, test), atol=1e-3)
-    assert model.predict([f"> {test[0][0]}"], abstain=False)[0]["label"] == "topica"
-    evidence = model.predict(asked[:1], explain=True)[0]["evidence"]
-    assert evidence["passages"][0]["text"] == test[0][0]
-    np.testing.assert_allclose(raw_scores(bare, asked), raw_scores(bare, test), atol=1e-3)
-    with pytest.raises(UserError, match="started without --email"):
-        bare.learn(mails, email=True)
-
-    assert not model.audit()
-    Learner(tmp_path / "mails").forget(rows=[mails[0][0]])
-    bare.forget(rows=[rows[0][0]])
-    model.export(tmp_path / "export")
-    np.testing.assert_allclose(raw_scores(model, asked), raw_scores(bare, test), atol=1e-3)
-    assert_close(export.load(tmp_path / "export").predict(asked), model.predict(asked), 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -221,28 +153,3 @@ def test_a_label_that_holds_a_separator_stays_whole_once_it_is_known(new, tmp_pa
     model.describe(["a, b", "c"], several_labels=True)
     model.learn(saved(tmp_path, table([("worda", "a, b"), ("wordb", "c, d")])))
     assert model.info()["classes"] == {"a, b": 1, "c": 1, "d": 1}
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("Re: order 1\nHi,\n\nPlease stop it.\n\nThanks,\nAnn Lee", "Re: order 1 Please stop it."),
-        ("Where is it?\nThanks,\nAnn", "Where is it?"),
-        ("Hi,\nIt broke.\nStill,\nI was charged twice.", "It broke. Still, I was charged twice."),
-        ("Cancel my order please,\nJohn", "Cancel my order please, John"),
-        ("On 2024-05-03 10:02 I got this:\nDeclined", "On 2024-05-03 10:02 I got this: Declined"),
-        ("The <br> tag fails if x<y here", "The tag fails if x<y here"),
-        ("<p>Lost</p><![end if]--><table><td>my</td><td>card</td></table>", "Lost my card"),
-    ],
-    ids=range(7),
-)
-def test_a_message_loses_only_its_wrapping(text, message):
-    assert " ".join(mail.read(text).message.split()) == message
-
-
-def test_a_request_beats_thanks_even_where_that_is_a_class(new, monkeypatch):
-    (request, _), (thanks, _) = text_rows(TOPICS[:2], 1, seed=4)[0], text_rows(["topicb"])[0]
-    monkeypatch.setattr(passages, "COURTESIES", [thanks])
-    model = new("polite", text_rows(TOPICS[:3]))
-    answers = model.predict([f"{request}\n\n{thanks}", f"{thanks}\n\n> {request}"])
-    assert [answer["label"] for answer in answers] == ["topica", "topicb"]

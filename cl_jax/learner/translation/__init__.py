@@ -1,0 +1,1 @@
+"""From an encoder in JAX to the same function as an ONNX program."""
