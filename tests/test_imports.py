@@ -101,7 +101,8 @@ def test_the_transforms_stand_alone():
 def test_each_imported_library_is_declared(library):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = (
-        project["optional-dependencies"][name] for name in ("graph", "serve", "sklearn", "spark")
+        project["optional-dependencies"][name]
+        for name in ("graph", "llm", "serve", "sklearn", "spark")
     )
     declared = {re.match(r"[\w-]+", own)[0] for own in chain(project["dependencies"], *extras)}
     providers = {name.lower().replace("_", "-") for name in PROVIDERS.get(library, [library])}

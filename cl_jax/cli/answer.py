@@ -1,6 +1,7 @@
 """The commands that ask a saved model: predict, evaluate and diff."""
 
 import argparse
+import collections
 import json
 import sys
 from typing import Any
@@ -31,6 +32,7 @@ def add_commands(commands: common.Commands) -> None:
         "--keep-going", action="store_true", help="give a bad row a reason, rather than stop"
     )
     common.add_output(predict, "the input's rows with their predictions")
+    common.add_asking(predict, "its answers")
     diff.add_argument("--before", type=int, metavar="VERSION", help="default: the one before")
     diff.add_argument("--after", type=int, metavar="VERSION", help="default: the current one")
     diff.add_argument(
@@ -46,12 +48,16 @@ def _options(arguments: argparse.Namespace) -> dict[str, Any]:
 def _predict(arguments: argparse.Namespace) -> None:
     options = _options(arguments)
     options |= common.named(arguments, "top_k", "version", "explain", "output", "keep_going")
-    answers = common.learner(arguments).stream(arguments.file, **options)
+    options |= common.named(arguments, "ask", "ask_model", "teach")
+    learner, by = common.learner(arguments), collections.Counter[str | None]()
+    for answer in learner.stream(arguments.file, **options):
+        by["failed" if "reason" in answer else answer.get("by")] += 1
+        if not arguments.output:
+            print(json.dumps(answer), flush=arguments.file == "-")
     if arguments.output:
-        print(f"Rows written to {arguments.output}: {sum(1 for _ in answers):,}.")
-        return
-    for answer in answers:
-        print(json.dumps(answer), flush=arguments.file == "-")
+        print(f"Rows written to {arguments.output}: {by.total():,}.")
+    if arguments.ask:
+        print(model_tables.asked(by, learner.info()["llms"]), file=sys.stderr)
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:

@@ -66,6 +66,13 @@ def add_output(parser: argparse.ArgumentParser, meaning: str) -> None:
     )
 
 
+def add_asking(parser: argparse.ArgumentParser, taught: str) -> None:
+    group = parser.add_argument_group("asking an LLM")
+    group.add_argument("--ask", metavar="URL", help="send unsure rows to this chat endpoint")
+    group.add_argument("--ask-model", metavar="NAME", help="the LLM's name there")
+    group.add_argument("--teach", action="store_true", help=f"learn from {taught}")
+
+
 def add_dry_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="say what would change, and stop")
 

@@ -17,7 +17,7 @@ def add_commands(commands: common.Commands) -> None:
     serve = common.model_command(commands, _serve, "answer over HTTP, from a model or an export")
     add_server_arguments(serve)
     serve.add_argument("--label-studio", action="store_true", help="also be its ML backend")
-    serve.add_argument("--teach", action="store_true", help="learn from its annotations")
+    common.add_asking(serve, "its answers, and from Label Studio's annotations")
     extract.add_finding(serve)
 
 
@@ -33,5 +33,6 @@ def _export(arguments: argparse.Namespace) -> None:
 
 def _serve(arguments: argparse.Namespace) -> None:
     options = common.named(arguments, "port", "host", "token", "no_token", "threads")
-    options |= common.named(arguments, "label_studio", "teach") | extract.finding(arguments)
+    options |= common.named(arguments, "label_studio", "teach", "ask", "ask_model")
+    options |= extract.finding(arguments)
     common.learner(arguments).serve(allow_hosts=arguments.allow_host, **options)

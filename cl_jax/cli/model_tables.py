@@ -11,6 +11,7 @@ from cl_jax.runtime.errors import plural, printable, quote
 _FLIPS_SHOWN = 20
 _NAMES_SHOWN = 20
 _NEW_NAMES_SHOWN = 200
+_OF_LEVELS = "accuracy", "coverage", "precision"
 Figures = Mapping[str, Any]
 
 
@@ -80,6 +81,22 @@ def reading(read: Figures) -> str:
     return f"Read {size} as {printable(read['format'])}: {columns}."
 
 
+def asked(by: collections.Counter[str | None], llms: Mapping[str, Figures]) -> str:
+    summary = f"The model answered {by['model']:,} of {plural(by.total(), 'row')}"
+    summary += f", and the LLM {by['llm']:,}."
+    if by["failed"]:
+        summary += f" {by['failed']:,} have a `reason`, and only the model's unsure answer."
+    return "\n".join([summary, *(f"{printable(k)} so far: {_llm(x)}." for k, x in llms.items())])
+
+
+def _llm(figures: Figures) -> str:
+    summary = f"{plural(figures['calls'], 'call')} for {plural(figures['rows'], 'row')}"
+    summary += f"; {figures['taken_over'] or 0:.1f}% taken over"
+    if figures["checked"]:
+        summary += f"; agreement {_share(figures, 'agreement')} on {figures['checked']:,} of those"
+    return summary
+
+
 def info(model: Figures) -> str:
     encoder = model["encoder"]
     revision = f" at {encoder['revision'][:10]}" if encoder["revision"] else ""
@@ -110,6 +127,10 @@ def info(model: Figures) -> str:
         facts.append(
             ("None", f"{plural(none['rows'], 'row')}{labels}; expected share {none['share']:g}")
         )
+    facts += [(printable(name), _llm(figures)) for name, figures in model["llms"].items()]
+    if counts_by_llm := model["model_labelled"]:
+        rows = [f"{plural(count, 'row')} by {name}" for name, count in counts_by_llm.items()]
+        facts.append(("Model-labelled", _listing(rows, _NAMES_SHOWN)))
     keys = ("number", "parent", "created", "classes", "rows")
     versions = [
         [*(entry[key] or "" for key in keys), f"{entry['bytes'] / 1e6:.1f}", entry["action"]]
@@ -140,6 +161,9 @@ def evaluation(figures: Figures) -> str:
     summary += f"\nPrecision {_share(figures, 'precision')}: the share of those that are right."
     if "f1" in figures:
         summary += f"\nWithout none: recall {figures['recall']:.2f}, F1 {figures['f1']:.2f}."
+    for line in figures.get("levels", ()):
+        shown = (f"{key} {line[key]:.2f}" for key in _OF_LEVELS)
+        summary += f"\nAt level {line['level']}, with parents: {', '.join(shown)}."
     if "entity_f1" in figures:
         summary += f"\nThe entities that it found have an F1 of {figures['entity_f1']:.2f}"
         by_type = [f"{kind} {f1:.2f}" for kind, f1 in figures["entity_types"].items()]
@@ -217,7 +241,13 @@ def difference(figures: Figures) -> str:
         f"Of {plural(figures['rows'], 'row')}, {changes['broke']} broke and "
         f"{changes['mended']} mended.",
         f"From before to after: {', '.join(moves)}.",
+        *map(_level_moves, figures.get("levels_before", ()), figures.get("levels_after", ())),
     )
+
+
+def _level_moves(before: Figures, after: Figures) -> str:
+    moves = (f"{key} {before[key]:.2f} to {after[key]:.2f}" for key in _OF_LEVELS)
+    return f"At level {after['level']}, with parents: {', '.join(moves)}."
 
 
 def _sureness(line: Figures) -> str:

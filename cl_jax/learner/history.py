@@ -5,9 +5,13 @@ from collections.abc import Iterator
 from cl_jax.learner import writing
 from cl_jax.learner.folder import ModelFolder, outcome
 from cl_jax.learner.inputs import NOT_KEPT, class_name
-from cl_jax.learner.results import ClassInfo, Info, KeptRow, Outcome, VersionInfo
+from cl_jax.learner.quality.evaluation import percent, percent_interval
+from cl_jax.learner.results import ClassInfo, Info, KeptRow, LlmInfo, Outcome, VersionInfo
 from cl_jax.learner.storage import formats
+from cl_jax.learner.storage.facts import LLM, counted
 from cl_jax.learner.storage.index import Entry
+from cl_jax.learner.storage.ledger import Ledger
+from cl_jax.learner.storage.table import Row
 from cl_jax.learner.storage.version import Version
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.records.labels import joined
@@ -70,7 +74,24 @@ def info(folder: ModelFolder, number: int | None) -> Info:
             for name, item in version.classes.by_name.items()
             if item.description or item.former_names
         },
+        "llms": llms(folder),
+        "model_labelled": {k: n for k, n in version.table.sources.items() if k.startswith(LLM)},
         "versions": [_listed(item, sizes.get(item.number, 0)) for item in index.versions],
+    }
+
+
+def llms(folder: ModelFolder) -> dict[str, LlmInfo]:
+    ledger = Ledger.existing(folder.store.folder)
+    return {
+        source: LlmInfo(
+            rows=counts.rows,
+            taken_over=percent(counts.taken_over, counts.rows),
+            calls=counts.calls,
+            checked=counts.checked,
+            agreement=percent(counts.agreed, counts.checked),
+            agreement_interval=percent_interval(counts.agreed, counts.checked),
+        )
+        for source, counts in (ledger.counts() if ledger else {}).items()
     }
 
 
@@ -93,7 +114,9 @@ def rows(
     if not version.settings.keeps_rows:
         raise UserError(f"rows needs the taught texts. {NOT_KEPT}.")
     found = list(_kept_rows(version))
-    if label is not None:
+    if label in version.table.sources:
+        found = [row for row in found if row.get("model_labelled") == label]
+    elif label is not None:
         name = class_name(label)
         if name not in version.classes and name not in version.settings.none_labels:
             raise UserError(f"The model has no class {name!r}. {version.classes.hint(name)}")
@@ -117,17 +140,21 @@ def label_choices(version: Version) -> list[str]:
 
 
 def _kept_rows(version: Version) -> Iterator[KeptRow]:
+    def listed(row: Row, text: str, label: str | None, in_scope: bool) -> KeptRow:
+        found = KeptRow(text=text, label=label, in_scope=in_scope)
+        for fact in (fact for fact in counted(row.facts) if fact.is_model_labelled):
+            found["model_labelled"] = fact.source
+        return found
+
     kept = [(row, record.marked()) for row, record in version.table.records()]
     kept = [(row, text) for row, text in kept if row.labels or row.is_negative]
     if version.rule.gives_sets:
         for row, text in kept:
             first = min(row.labels, default=None)
-            yield KeptRow(text=text, label=first, in_scope=bool(first), labels=row.labels)
+            yield {**listed(row, text, first, bool(first)), "labels": row.labels}
         return
-    for label, text in sorted((label, text) for row, text in kept for label in row.labels):
-        yield KeptRow(text=text, label=label, in_scope=True)
+    labelled = (listed(row, text, label, True) for row, text in kept for label in row.labels)
+    yield from sorted(labelled, key=lambda row: (row["label"], row["text"]))
     none_label = next(iter(version.settings.none_labels), None)
     for row, text in (item for item in kept if item[0].is_negative):
-        yield KeptRow(
-            text=text, label=none_label if row.verdict.out_of_scope else None, in_scope=False
-        )
+        yield listed(row, text, none_label if row.verdict.out_of_scope else None, False)

@@ -1,7 +1,6 @@
 """`Learner`: each command of `cl-jax`, as a method.
 
-It only checks arguments and passes them on. What needs JAX is imported by the method that needs
-it, so `info`, `rows`, `rollback`, `prune` and serving an export start at once and work without it.
+It only checks arguments and passes them on. Each method imports what it needs, so all start fast.
 """
 
 import dataclasses
@@ -13,6 +12,7 @@ from typing import Any
 from cl_jax.data import readers
 from cl_jax.data.readers import Source
 from cl_jax.learner import extraction, history, inputs, prediction
+from cl_jax.learner.asking.llm import Function
 from cl_jax.learner.export import Exported
 from cl_jax.learner.extraction import Finders, Names
 from cl_jax.learner.folder import ModelFolder
@@ -165,7 +165,7 @@ class Learner:
         )
 
     def rename(self, old: str, new: str, *, dry_run: bool = False) -> Outcome:
-        """Renames a class. If `new` is a class already, `old` is merged into it."""
+        """Renames a class or a branch of paths. If `new` is a class already, `old` joins it."""
         from cl_jax.learner.teaching import commands
 
         names = inputs.class_name(old), inputs.class_name(new)
@@ -179,7 +179,7 @@ class Learner:
         dry_run: bool = False,
         **options: Any,
     ) -> Outcome:
-        """Removes classes or entity types, or else `rows`. Earlier versions still hold them."""
+        """Removes classes, entity types, all that `llm:NAME` said, or `rows`, in a new version."""
         from cl_jax.learner.teaching import commands
 
         if (label is None) == (rows is None):
@@ -256,6 +256,9 @@ class Learner:
         explain: bool = False,
         output: Target | None = None,
         keep_going: bool = False,
+        ask: str | Function | None = None,
+        ask_model: str | None = None,
+        teach: bool = False,
         **options: Any,
     ) -> Iterator[Answer]:
         """Yields each row's `label`, None if it abstains, and `score`, and its `id` if it has one.
@@ -266,10 +269,21 @@ class Learner:
           explain: adds the `evidence` for the best label, and the `nearest` of any kept rows.
           output: gets every row and column of `data` with the answers, after the last of them.
           keep_going: whether a row that cannot be read gets a `reason`, rather than raise.
+          ask: where unsure rows go: the address of an OpenAI-compatible endpoint, or a function
+            of a text and a dict of the classes' descriptions. Answers then say who they are `by`.
+          ask_model: the LLM's name.
+          teach: whether its answers become new versions, as the work goes on.
         """
+        from cl_jax.learner.asking.asker import Asker
+
+        if ask is None and (ask_model or teach):
+            raise UserError("--ask-model and --teach are for --ask.")
+        if teach and version is not None:
+            raise UserError("--teach makes new versions, so it cannot keep to --version.")
+        asking = None if ask is None else Asker(self._folder, ask, ask_model, teaches=teach).stream
         asked = AnswerOptions(top_k, abstain, threshold, explain).checked()
         reading = dataclasses.replace(ReadOptions.of(options), keep_going=keep_going)
-        return prediction.stream(self._folder, data, asked, version, output, reading)
+        return prediction.stream(self._folder, data, asked, version, output, reading, asking)
 
     def warm_up(self, version: int | None = None) -> None:
         """Loads the model and compiles all that `predict` can need, so that no call stalls."""
@@ -439,6 +453,8 @@ class Learner:
         types: Mapping[str, str] | None = None,
         label_studio: bool = False,
         teach: bool = False,
+        ask: str | Function | None = None,
+        ask_model: str | None = None,
     ) -> None:
         """Answers over HTTP until the process is told to stop. The folder may be an export.
 
@@ -447,7 +463,8 @@ class Learner:
           allow_hosts: the names under which a proxy reaches a server that has no token.
           threads: how many cores an export may use.
           label_studio: whether to be an ML backend of Label Studio too.
-          teach: whether its annotations become new versions.
+          teach: whether its annotations, and the LLM's answers, become new versions.
+          ask, ask_model: as for `stream`.
         """
         from cl_jax.learner import serving
         from cl_jax.runtime.server.access import Access
@@ -461,6 +478,8 @@ class Learner:
             threads=threads,
             label_studio=label_studio,
             teach=teach,
+            ask=ask,
+            ask_model=ask_model,
         )
 
     # Versions
@@ -472,7 +491,7 @@ class Learner:
     def rows(
         self, *, label: str | None = None, version: int | None = None, output: Target | None = None
     ) -> list[KeptRow]:
-        """Lists the kept rows, or those of one class."""
+        """Lists the kept rows, or those of one class, or those that `llm:NAME` has labelled."""
         return history.rows(self._folder, label, version, output)
 
     def rollback(self, version: int | None = None) -> Outcome:

@@ -14,6 +14,7 @@ from cl_jax.learner.results import Calibrated
 from cl_jax.learner.storage.index import Change
 from cl_jax.learner.storage.version import Version
 from cl_jax.learner.teaching import notices
+from cl_jax.runtime import paths
 from cl_jax.runtime.answers import AnswerOptions
 from cl_jax.runtime.errors import UserError, warn
 from cl_jax.runtime.extraction import Extractor, Finding
@@ -141,7 +142,10 @@ def calibrate(
             rows = list(_judged(pipeline, records, AnswerOptions(threshold=lowest)))
             if any(record.annotated for record in records):
                 warn("This promise is for given entities. For triples from raw text, give --raw.")
-        target, observed = calibration.target(rows, precision, confidence, readers.describe(data))
+        has_parents = not (finding or version.rule.gives_sets) and paths.levels(pipeline.labels)
+        target, observed = calibration.target(
+            rows, precision, confidence, readers.describe(data), pipeline if has_parents else None
+        )
         name = inputs.file_name(data)
         summary = (
             f"calibrate {name}: precision {precision:g}% at the threshold {target.threshold:g}"

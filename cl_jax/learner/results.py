@@ -65,12 +65,16 @@ class Calibrated(TypedDict):
 
 
 class KeptRow(TypedDict):
-    """A taught row, with any entities marked. A document's unrelated pair has no `label`."""
+    """A taught row, with any entities marked. A document's unrelated pair has no `label`.
+
+    If no person has labelled it, it is `model_labelled` by the LLM of that name.
+    """
 
     text: str
     label: str | None
     in_scope: bool
     labels: NotRequired[list[str]]
+    model_labelled: NotRequired[str]
 
 
 class VersionInfo(TypedDict):
@@ -98,13 +102,27 @@ class ClassInfo(TypedDict):
     former_names: list[str]
 
 
+class LlmInfo(TypedDict):
+    """Of all `rows` answered with this LLM at hand, the model was sure of `taken_over` percent.
+
+    The LLM `checked` some of those, and `agreement` is the percentage on which it gave the same.
+    """
+
+    rows: int
+    taken_over: float | None
+    calls: int
+    checked: int
+    agreement: float | None
+    agreement_interval: list[float]
+
+
 class Info(TypedDict):
     """`classes` has each class's count of rows, and `joins` each relation's entity types.
 
     `kind` says what a row is, and `model_kind` is "one label", "several labels" or "documents".
     `promise` is None unless `calibrate` has set the threshold. `class_details` lists only the
     classes that have a description or a former name. `entity_types` counts the entities that the
-    recognizer learns from.
+    recognizer learns from. `model_labelled` counts the rows that each LLM has labelled.
     """
 
     format: int
@@ -125,4 +143,6 @@ class Info(TypedDict):
     rows: int
     classes: dict[str, int]
     class_details: dict[str, ClassInfo]
+    llms: dict[str, LlmInfo]
+    model_labelled: dict[str, int]
     versions: list[VersionInfo]

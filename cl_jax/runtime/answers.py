@@ -53,12 +53,16 @@ class Answer(TypedDict):
     """One row's prediction. `label` is None if the model abstains, or for the `reason` given.
 
     A model of several labels a row adds all its `labels`, and has the best of them as `label`.
+    Where labels are paths, a row without one may have a `parent`: the deepest sure ancestor. A
+    model that may ask an LLM says who each answer is `by`, "model" or "llm".
     """
 
     id: NotRequired[str]
     label: str | None
     score: float
     labels: NotRequired[list[Scored]]
+    parent: NotRequired[Scored]
+    by: NotRequired[str]
     reason: NotRequired[str]
     top: NotRequired[list[Scored]]
     nearest: NotRequired[list[Neighbour]]

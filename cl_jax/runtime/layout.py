@@ -96,8 +96,14 @@ def _with_salutes(lines: list[Passage]) -> list[Passage]:
         )
         return texts[place] == "--" or bool(is_closing and is_signed)
 
+    def goes_on(place: int) -> bool:
+        """A sentence that runs on in lower case, and was not wrapped, is no signature."""
+        is_wrapped = len(texts[place - 1]) >= _WRAPPED_LINE
+        return texts[place][0].islower() and sizes[place] > 3 and not is_wrapped
+
     greeting = [0] if texts and is_greeting(0) else []
     said = next((n for n in range(len(greeting), len(texts)) if sizes[n] > 1), len(texts))
+    said = max([said, *filter(goes_on, range(said, len(texts)))])
     first = max(said + 1, len(texts) - _LONGEST_SIGNATURE)
     end = next(filter(starts_signature, range(first, len(texts))), len(texts))
     framing = {*(own[place] for place in greeting), *own[end:]}

@@ -45,13 +45,8 @@ def other_languages(texts: Sequence[str], tokenizer: Tokenizer) -> list[str]:
 
     Only a text that the tokenizer cuts very finely is looked at, since the detector loads slowly.
     """
-    sample = [text[:_CHARACTERS_TRIED] for text in texts[:: max(len(texts) // _TEXTS_TRIED, 1)]]
-    prose = [" ".join(_PLAIN_WORD.findall(text)) for text in sample]
-    doubtful = [
-        text
-        for text, encoded in zip(prose, tokenizer.encode(prose), strict=True)
-        if 2 < len(text.split()) < len(encoded.ids) / _USUAL_TOKENS_A_WORD
-    ]
+    sample = _sample(texts)
+    doubtful = _finely_cut(sample, tokenizer)
     if (
         not doubtful
         or len(doubtful) < HARD_TO_READ_SHARE * len(sample)
@@ -64,12 +59,38 @@ def other_languages(texts: Sequence[str], tokenizer: Tokenizer) -> list[str]:
     return [name for name, _ in found.most_common(_LANGUAGES_NAMED)] if is_many else []
 
 
+def why_unlabelled(texts: Sequence[str], tokenizer: Tokenizer) -> str:
+    """Gives the likely cause, where most texts of a file got no label."""
+    if 2 * len(_finely_cut(_sample(texts), tokenizer)) > len(_sample(texts)):
+        return (
+            "Many of their words are not in the encoder's language, as when another language is "
+            "written in Latin letters. Teach some rows that are written like them."
+        )
+    return (
+        "They are unlike the taught rows: on other subjects, or read from the wrong column. "
+        "`cl-jax suggest` picks some to teach."
+    )
+
+
 def language_notice(texts: Sequence[str], tokenizer: Tokenizer) -> str | None:
     if not (names := other_languages(texts, tokenizer)):
         return None
     return (
         f"Some texts are in a language that the encoder does not know ({', '.join(names)}). {_CURE}"
     )
+
+
+def _sample(texts: Sequence[str]) -> list[str]:
+    return [text[:_CHARACTERS_TRIED] for text in texts[:: max(len(texts) // _TEXTS_TRIED, 1)]]
+
+
+def _finely_cut(texts: Sequence[str], tokenizer: Tokenizer) -> list[str]:
+    prose = [" ".join(_PLAIN_WORD.findall(text)) for text in texts]
+    return [
+        text
+        for text, encoded in zip(prose, tokenizer.encode(prose), strict=True)
+        if 2 < len(text.split()) < len(encoded.ids) / _USUAL_TOKENS_A_WORD
+    ]
 
 
 @functools.cache

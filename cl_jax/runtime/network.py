@@ -77,13 +77,13 @@ class OnnxNetwork(Network):
     """One row is fastest with all cores on it, and many rows with a batch on each core."""
 
     def __init__(self, path: Path, window: int, threads: int | None = None) -> None:
-        self.window, self._path, self._threads = window, path, threads or cores.available()
+        self.window, self.path, self._threads = window, path, threads or cores.available()
         self._on_all_cores = session(path, self._threads)
         self._names = [output.name for output in self._on_all_cores.get_outputs()]
 
     @functools.cached_property
     def _on_one_core(self) -> Any:
-        return session(self._path, 1) if self._threads > 1 else self._on_all_cores
+        return session(self.path, 1) if self._threads > 1 else self._on_all_cores
 
     def warm_up(self) -> None:
         assert self._on_one_core

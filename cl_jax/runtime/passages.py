@@ -6,7 +6,7 @@ alone, and lets the one that says the most decide, so a wrong guess of a role co
 
 import re
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,25 +17,28 @@ from .records.record import Record
 
 
 class Weights(NamedTuple):
-    """What a role's words count for in a mixture, and its passages alone; and the most read."""
+    """What a role's words count for in a mixture, and when they are scored alone."""
 
     mixed: float
     alone: float
-    most_words: int | None
 
 
 # They were chosen on training rows of the text suite, in its tuning wordings.
 WEIGHTS = {
-    Role.OWN: Weights(1.0, 0.85, None),
-    Role.ANSWERED: Weights(0.6, 0.5, 200),
-    Role.QUOTED: Weights(0.1, 0.45, 200),
-    Role.FRAME: Weights(0.02, 0.6, 80),
+    Role.OWN: Weights(1.0, 1.0),
+    Role.ANSWERED: Weights(0.6, 0.4),
+    Role.QUOTED: Weights(0.1, 0.3),
+    Role.FRAME: Weights(0.02, 0.3),
 }
+_WEIGHT_OF_PART = 0.85
 _MOST_ALONE = 24
+_MOST_WORDS_OF_FRAME = 80
+_FEWEST_WORDS_OF_GIST = 6
 _LONGEST_TEXT = 100_000
 _REFERENCE = re.compile(
     r"(?P<link><?\b(?:https?://|www\.)[^\s<>]*[\w/=]>?)"
-    r"|(?P<address><?(?<![\w.+-])[\w.+-]++@[\w-]+\.[\w.-]*\w>?)"
+    r"|(?P<email><?(?<![\w.+-])[\w.+-]++@[\w-]+\.[\w.-]*\w>?)"
+    r"|(?P<tag></?[a-z]\w{0,15}/?>)"
     r"|(?P<number>#?(?<![\w$£€.,:/-])(?=(?:[a-zA-Z:/-]{0,8}\d){5})[a-zA-Z\d:/-]*[a-zA-Z\d]\b(?![.,]\d))"
 )
 # After a sentence or a colon, around brackets and dashes, and before `Ticket 48213` at the end.
@@ -43,9 +46,10 @@ _CUT = re.compile(
     rf"(?<=[{layout.SENTENCE_ENDS}:)\]])\s+|\s+(?=[(\[]|[-–—|] )"  # noqa: RUF001
     r"|(?<=[a-z,;])\s+(?=[A-Z][a-z]+(?: [\w.]+)?:? #?[A-Z-]*\d{5}\S*$)"
 )
+_CLAUSE = re.compile(r"(?<=,)\s+")
 _FEWEST_WORDS_BESIDE_REFERENCE = 4
 _WORD = re.compile(r"\w+")
-# Words to encode, and their share of a feature.
+# Words to encode, and their weight in a feature.
 Mixture = Sequence[tuple[str, float]]
 
 
@@ -83,28 +87,30 @@ def group(record: Record, boilerplate: Collection[int] = ()) -> str:
 
 def mixture(passages: Sequence[Passage]) -> Mixture:
     """Joins each role's passages, the heaviest first. A role weighs by the root of its length."""
-    parts = []
-    for role, weights in WEIGHTS.items():
-        words = " ".join(text for text, its_role in passages if its_role is role).split()
-        if words := words[: weights.most_words]:
-            parts.append((" ".join(words), weights.mixed * len(words) ** 0.5))
-    total = sum(weight for _, weight in parts)
-    shares = ((words, weight / total) for words, weight in parts)
-    return sorted(shares, key=lambda part: -part[1]) or [(passages[0].text, 1.0)]
+    parts = [
+        (text, WEIGHTS[role].mixed * len(text.split()) ** 0.5) for text, role in _joined(passages)
+    ]
+    return sorted(parts, key=lambda part: -part[1])
 
 
 def gist(passages: Sequence[Passage]) -> str:
-    """Gives the words that carry most of a text's weight, for what can take only one text."""
-    parts = mixture(passages)
-    return " ".join(words for words, share in parts if 3 * share > parts[0][1])
+    """Gives the sender's words, and if they are few also those quoted: a text without its frame."""
+    words: list[str] = []
+    for text, role in _joined(passages):
+        if len(words) < (1 if role is Role.FRAME else _FEWEST_WORDS_OF_GIST):
+            words += text.split()
+    return " ".join(words)
 
 
-def alone(passages: Sequence[Passage]) -> list[Passage]:
-    """Lists the passages that are worth scoring by themselves: the first of the weightiest."""
-    worded = dict.fromkeys(x for x in passages if any(map(str.isalpha, x.text)))
-    if len(worded) < 2:
-        return []
-    return sorted(worded, key=lambda passage: -WEIGHTS[passage.role].alone)[:_MOST_ALONE]
+def readings(passages: Sequence[Passage]) -> dict[Passage, float]:
+    """Lists what a model of short texts scores, with weights: each role's words, and each part."""
+    joined = _joined(passages)
+    found = {x: WEIGHTS[x.role].alone for x in joined if x.role is not Role.FRAME or x is joined[0]}
+    parts = sorted(passages, key=lambda passage: -WEIGHTS[passage.role].alone)
+    worded = [x for x in parts if any(map(str.isalpha, x.text))]
+    for part in [x for x in worded if x.text not in _REFERENCE.groupindex][:_MOST_ALONE]:
+        found.setdefault(part, _WEIGHT_OF_PART * WEIGHTS[part.role].alone)
+    return found
 
 
 def texts(mixtures: Iterable[Mixture]) -> list[str]:
@@ -112,40 +118,43 @@ def texts(mixtures: Iterable[Mixture]) -> list[str]:
     return list(dict.fromkeys(words for parts in mixtures for words, _ in parts))
 
 
-def mixed(mixtures: Sequence[Mixture], known: Mapping[str, np.ndarray]) -> np.ndarray:
+def mixed(
+    mixtures: Sequence[Mixture],
+    known: Mapping[str, np.ndarray],
+    substance: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
     """Gives each mixture's feature from those of its `texts`. It is as long as they are."""
 
     def feature(parts: Mixture) -> np.ndarray:
         if len(parts) == 1:
             return known[parts[0][0]]
-        shares = np.array([share for _, share in parts], np.float32)
         features = np.array([known[words] for words, _ in parts])
+        weights = substance(features) * [weight for _, weight in parts]
+        shares = (weights / weights.sum()).astype(np.float32)
         mean = shares @ features
         return mean * (shares @ np.linalg.norm(features, axis=1)) / np.linalg.norm(mean).clip(1e-9)
 
     return np.array(list(map(feature, mixtures)))
 
 
+def _joined(passages: Sequence[Passage]) -> list[Passage]:
+    found = []
+    for role in WEIGHTS:
+        words = " ".join(text for text, its_role in passages if its_role is role).split()
+        if words := words[: _MOST_WORDS_OF_FRAME if role is Role.FRAME else None]:
+            found.append(Passage(" ".join(words), role))
+    return found or [Passage(" ", Role.OWN)]
+
+
 def _parts(paragraph: Passage) -> Iterator[Passage]:
-    """A link or a long reference is one plain word of the frame, as is any label of its own."""
-    parts = _CUT.split(paragraph.text)
-    for part in filter(None, parts):
-        references = [str(found.lastgroup) for found in _REFERENCE.finditer(part)]
-        rest = " ".join(_REFERENCE.sub(" ", part).split()) if references else part
-        is_label = references and len(_WORD.findall(rest)) < _FEWEST_WORDS_BESIDE_REFERENCE
+    """A link or a long reference is one plain word of the frame, as is any label that it has."""
+    sentences = filter(None, _CUT.split(paragraph.text))
+    parts = [x for s in sentences for x in (_CLAUSE.split(s) if _REFERENCE.search(s) else [s])]
+    for part in parts:
+        found = list(_REFERENCE.finditer(part))
+        rest = " ".join(_REFERENCE.sub(" ", part).split()) if found else part
+        is_label = found and len(_WORD.findall(rest)) < _FEWEST_WORDS_BESIDE_REFERENCE
         is_label = is_label and (len(parts) > 1 or layout.is_name(rest))
         if rest:
             yield Passage(rest, Role.FRAME if is_label else paragraph.role)
-        yield from (Passage(word, Role.FRAME) for word in references)
-
-
-def deciding(roles: Sequence[Role | None], strengths: np.ndarray) -> list[int]:
-    """Gives the place of the best reading, and then those of the others by the same writer.
-
-    Args:
-      roles: of each passage that was scored alone, or None for the whole text.
-    """
-    weights = [WEIGHTS[role].alone if role else 1.0 for role in roles]
-    order = np.argsort(-strengths * weights, kind="stable").tolist()
-    writers = [role or Role.OWN for role in roles]
-    return [place for place in order if writers[place] is writers[order[0]]]
+        yield from (Passage(x["tag"] or str(x.lastgroup), Role.FRAME) for x in found)

@@ -6,12 +6,12 @@ from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
-from . import explanation, passages
+from . import explanation, layout, passages
 from .answers import Answer, AnswerOptions, Evidence, Neighbour, Passage
+from .courtesy import Courtesies
 from .documents.reader import DocumentReader
 from .entity_types import TypeRules
 from .errors import UserError
-from .layout import Role
 from .limits import DIGITS
 from .network import Network
 from .passages import Mixture
@@ -23,12 +23,6 @@ from .tokens.templates import Template, TokenRow, TooLong
 EMPTY = "the text is empty"
 UNREADABLE = "the encoder can read none of the text"
 MISFIT = "no relation joins entities of these types"
-# A class that is given to one of these stands for a courtesy, which a request beats.
-_COURTESIES = (
-    *("Hello", "Good morning", "Dear Sir or Madam", "I hope you are well", "Thank you"),
-    *("Thanks in advance for your help", "Best regards", "Goodbye"),
-)
-_COURTESY = 0.2
 # Features that one pipeline has made, for another with the same network.
 Known = dict[Hashable, np.ndarray]
 
@@ -142,17 +136,16 @@ class Pipeline:
         """
         if self.pairs or not self.rule.by_passage:
             return self.assess_whole(records, abstain, known)
-        readings: list[Record] = []
-        mixtures: list[Mixture] = []
-        roles = []
-        for record in records:
-            found = passages.read(record.text, self.boilerplate, self.email)
-            alone = passages.alone(found)
-            readings += [record, *(dataclasses.replace(record, text=x.text) for x in alone)]
-            mixtures += ([(text, 1.0)] for text in (passages.gist(found), *(x.text for x in alone)))
-            roles.append([None, *(x.role for x in alone)])
-        assessed = self._assess(readings, mixtures, abstain, known)
-        return assessed if len(readings) == len(records) else self._decided(assessed, roles)
+        found = (passages.read(record.text, self.boilerplate, self.email) for record in records)
+        readings = list(map(passages.readings, found))
+        parts = [
+            dataclasses.replace(record, text=part.text) if len(weighed) > 1 else record
+            for record, weighed in zip(records, readings, strict=True)
+            for part in weighed
+        ]
+        mixtures = [[(part.text, 1.0)] for weighed in readings for part in weighed]
+        assessed = self._assess(parts, mixtures, abstain, known)
+        return assessed if len(parts) == len(records) else self._decided(assessed, readings)
 
     def assess_whole(
         self, records: Sequence[Record], abstain: bool, known: Known | None = None
@@ -169,7 +162,7 @@ class Pipeline:
         mixtures = self._mixtures(records)
         texts = passages.texts(mixtures)
         found = self.encode(self._tokens(list(map(Record.of_text, texts))))
-        return passages.mixed(mixtures, dict(zip(texts, found, strict=True)))
+        return passages.mixed(mixtures, dict(zip(texts, found, strict=True)), self._substance)
 
     def answers(
         self, records: Sequence[Record], options: AnswerOptions, assessed: Assessment | None = None
@@ -239,33 +232,41 @@ class Pipeline:
             else:
                 texts = passages.texts(chosen := [mixtures[place] for place in wanted])
                 encoded = self.encode([tokens[text] for text in texts], known)
-                found = passages.mixed(chosen, dict(zip(texts, encoded, strict=True)))
+                by_text = dict(zip(texts, encoded, strict=True))
+                found = passages.mixed(chosen, by_text, self._substance)
             features = np.zeros((len(records), found.shape[1]), np.float32)
             features[wanted] = found
             scores[wanted], probabilities[wanted] = self.score([records[n] for n in wanted], found)
         texts = [record.text for record in records]
         return Assessment(texts, reasons, hard_to_read, features, scores, probabilities)
 
-    def _decided(self, assessed: Assessment, roles: Sequence[Sequence[Role | None]]) -> Assessment:
-        """Takes each text's readings in turn, and lets the one that says the most decide."""
+    def _decided(
+        self, assessed: Assessment, readings: Sequence[dict[layout.Passage, float]]
+    ) -> Assessment:
+        """Lets the reading that says the most decide, with the others of the same role."""
         strengths = assessed.scores.max(axis=1, initial=0)
-        strengths *= np.where(self._is_courtesy[assessed.scores.argmax(axis=1)], _COURTESY, 1)
+        strengths *= [weight for weighed in readings for weight in weighed.values()]
+        if assessed.features.size:
+            strengths *= self._substance(assessed.features)
         strengths -= [reason is not None for reason in assessed.reasons]
         groups, start = [], 0
-        for of_text in roles:
-            order = passages.deciding(of_text, strengths[start : start + len(of_text)])
-            groups.append([start + place for place in order])
-            start += len(of_text)
+        for weighed in readings:
+            roles = [part.role for part in weighed]
+            order = np.argsort(-strengths[start : start + len(roles)], kind="stable").tolist()
+            groups.append([start + place for place in order if roles[place] is roles[order[0]]])
+            start += len(roles)
         result = assessed[[group[0] for group in groups]]
         for row, group in enumerate(groups):
             result.scores[row] = self.rule.of_passages(assessed.scores[group])
             result.probabilities[row] = self.rule.of_passages(assessed.probabilities[group])
         return result
 
+    def _substance(self, features: np.ndarray) -> np.ndarray:
+        return self._courtesies.substance(features)
+
     @functools.cached_property
-    def _is_courtesy(self) -> np.ndarray:
-        phrases = list(map(Record.of_text, _COURTESIES))
-        return self.assess_whole(phrases, abstain=False).probabilities.max(axis=0) > 0.5
+    def _courtesies(self) -> Courtesies:
+        return Courtesies.of(self.network, self.template)
 
     def _mixtures(self, records: Sequence[Record]) -> list[Mixture]:
         found = (passages.read(record.text, self.boilerplate, self.email) for record in records)

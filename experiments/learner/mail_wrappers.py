@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_NAMES = "Maya Okafor", "Tom Lindqvist", "Priya Nair", "Luis Ortega", "Hannah Weiss", "Ken Sato"
+NAMES = "Maya Okafor", "Tom Lindqvist", "Priya Nair", "Luis Ortega", "Hannah Weiss", "Ken Sato"
 
 
 class Wording(NamedTuple):
@@ -68,7 +68,7 @@ TEST = Wording(
 
 def wrapped(text: str, earlier: str, wording: Wording, rng: np.random.Generator) -> str:
     """Two in three e-mails quote the `earlier` ticket. One in four is HTML, and one is wrapped."""
-    name = str(rng.choice(_NAMES))
+    name = str(rng.choice(NAMES))
     greeting, opener, closing, signature, disclaimer, introduction = (
         str(rng.choice(options)).format(name=name) for options in wording
     )

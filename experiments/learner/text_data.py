@@ -32,6 +32,7 @@ def load(folder: Path, tuning: bool) -> dict[str, Split]:
         for name, start in files.items()
     }
     splits["newsgroups"] = _newsgroups(folder / "20newsgroups/20news-bydate.tar.gz")
+    splits["complaints"] = _complaints(folder / "complaints/complaints.csv")
     lines = (folder / "nlupp_banking/rows.jsonl").read_text("utf-8").splitlines()
     halves: tuple[list[Any], list[Any]] = [], []
     for row in map(json.loads, lines):
@@ -50,6 +51,17 @@ def load(folder: Path, tuning: bool) -> dict[str, Split]:
 def _table(path: Path) -> Rows:
     with path.open(encoding="utf-8", newline="") as file:
         return [(text, label) for text, label in list(csv.reader(file))[1:] if text.strip()]
+
+
+def _complaints(path: Path) -> Split:
+    """The earlier ones teach and the later ones test. Products that were renamed are left out."""
+    with path.open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    halves: tuple[list[Any], list[Any]] = [], []
+    for row in rows:
+        halves[row["date"] >= "2019-04"].append((row["text"], row["product"]))
+    products = {product for _, product in halves[1]}
+    return Split([row for row in halves[0] if row[1] in products], halves[1])
 
 
 def _newsgroups(archive: Path) -> Split:

@@ -2,8 +2,8 @@
 
     python experiments/learner/text_suite.py DATA --output text_suite.json
 
-DATA holds banking77/, hint3/, issues/, nlupp_banking/ and 20newsgroups/. With --tuning, no test
-file is scored. `--parts accuracy --no-baselines` also runs from an older checkout.
+DATA holds banking77/, hint3/, issues/, complaints/, nlupp_banking/ and 20newsgroups/. With
+--tuning, no test file and no test wording is scored.
 """
 
 import argparse
@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import mail_wrappers
 import numpy as np
+import text_changes
 import text_data
 from accuracy import shots
 from caching import encode_each_text_once
@@ -33,22 +33,19 @@ SIZES = {
     "react": (20, 100),
     "tensorflow": (20, 100),
     "newsgroups": (5, 40),
+    "complaints": (10, 500),
     "nlupp": (100, 1000),
 }
 PROJECTS = "react", "tensorflow"
+_CHANGED_ROWS = 300
 OFF_TOPIC = "rec.autos", "sci.med"
-# Model-written classes that many lists of intents have.
-COURTESIES = {
-    "greeting": ("hi", "good evening", "hello, is someone there?", "hey there", "howdy"),
-    "thanks": ("thank you!", "thanks for your time", "much appreciated", "great, thanks", "thx"),
-}
 
 
 class Suite:
     def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
         self._data = text_data.load(arguments.data, arguments.tuning)
         self._scratch = scratch
-        self._wording = mail_wrappers.TUNING if arguments.tuning else mail_wrappers.TEST
+        self._wording = text_changes.TUNING if arguments.tuning else text_changes.TEST
         self._baselines, self._method = arguments.baselines, arguments.method
         self._sets = arguments.sets
         self._encoders: list[Any] = []
@@ -58,7 +55,7 @@ class Suite:
         for name in self._sets:
             train, test = self._data[name]
             for size in SIZES[name]:
-                rows = train[:size] if name == "nlupp" else shots(train, 0, size)
+                rows = _first(name, train, size)
                 score = self._several_labels if name == "nlupp" else self._one_label
                 found[f"{name}, {size}"] = own = {"rows": len(rows), **score(rows, test)}
                 print(name, size, own, flush=True)
@@ -92,22 +89,50 @@ class Suite:
                 f1s.append(_macro_f1(gold, given))
         return {"recall": _percent(recalls), "macro_f1": round(float(np.mean(f1s)), 2)}
 
-    def emails(self) -> dict[str, Any]:
-        """What an e-mail quotes is another row, nearly always of another class."""
+    def untaught(self) -> dict[str, Any]:
+        """Every fourth class is not taught. Gives the share of its rows that get no label."""
         found = {}
-        courtesies = [(text, label) for label, texts in COURTESIES.items() for text in texts]
-        for name, size in (("banking77", 5), ("hint3", 100)):
-            model = self._taught([*shots(self._data[name].train, 0, size), *courtesies])
-            test = [row for row in shots(self._data[name].test, 0, 10) if row[1] != OUT_OF_SCOPE]
-            rng = np.random.default_rng(1)
-            mails = [
-                (mail_wrappers.wrapped(text, earlier, self._wording, rng), label)
-                for (text, label), earlier in zip(test, rng.permutation(test)[:, 0], strict=True)
-            ]
-            found[name] = {"test_rows": len(test)} | {
-                key: model.evaluate(rows, abstain=False)["accuracy"]
-                for key, rows in (("bare", test), ("in_emails", mails))
-            }
+        for name in ("banking77", "hint3", "newsgroups", "complaints"):
+            train, test = self._data[name]
+            hidden = {OUT_OF_SCOPE, *sorted({label for _, label in train})[1::4]}
+            rows = _first(name, train, SIZES[name][0])
+            model = self._taught([row for row in rows if row[1] not in hidden])
+            answers = _answers(model, [row for row in test if row[1] in hidden])
+            refused = _percent([answer["label"] is None for answer in answers])
+            found[name] = {"rows": len(answers), "refused": refused}
+        return found
+
+    def changes(self) -> dict[str, Any]:
+        """Gives what each change costs, when it is only asked, only taught, and both.
+
+        The measure is accuracy on rows in scope, or micro F1. An abstention counts as wrong.
+        """
+        return {name: self._costs(name) for name in self._sets}
+
+    def _costs(self, name: str) -> dict[str, Any]:
+        train, test = self._data[name]
+        train, several = _first(name, train, SIZES[name][0]), name == "nlupp"
+        test = [row for row in test if row[1] != OUT_OF_SCOPE]
+        test = [test[n] for n in np.random.default_rng(0).permutation(len(test))[:_CHANGED_ROWS]]
+
+        def score(model: Learner, rows: Rows) -> float:
+            if several:
+                return float(model.evaluate(rows)["micro_f1"])
+            given = (answer["label"] for answer in _answers(model, rows))
+            return _percent([label == row[1] for label, row in zip(given, rows, strict=True)])
+
+        plain = self._taught(train, several_labels=several)
+        bare, changes = score(plain, test), text_changes.changes(self._wording)
+        found: dict[str, Any] = {"test_rows": len(test), "bare": bare}
+        for key, change in changes.items():
+            model = self._taught(_changed(train, change, 0), several_labels=several)
+            asked = _changed(test, change, 1)
+            sides = {"asked": (plain, asked), "taught": (model, test), "both": (model, asked)}
+            found[key] = {side: round(bare - score(*x), 1) for side, x in sides.items()}
+        copies = [row for seed in range(3) for row in _changed(train, changes["reference"], seed)]
+        model = self._taught(copies, several_labels=several)
+        found["three copies"] = {"taught": round(bare - score(model, test), 1)}
+        print(name, found, flush=True)
         return found
 
     def _one_label(self, train: Rows, test: Rows) -> dict[str, Any]:
@@ -162,6 +187,17 @@ def _embedded(texts: Sequence[str]) -> Any:
     return SentenceTransformer(DEFAULT_ENCODERS["text"]).encode(list(texts))
 
 
+def _first(name: str, rows: Rows, size: int) -> Rows:
+    return rows[:size] if name == "nlupp" else shots(rows, 0, size)
+
+
+def _changed(rows: Rows, change: text_changes.Change, seed: int) -> Rows:
+    rng = np.random.default_rng(seed)
+    others = (rows[place][0] for place in rng.permutation(len(rows)))
+    both = zip(rows, others, strict=True)
+    return [(change(text, other, rng), label) for (text, label), other in both]
+
+
 def _regression() -> Any:
     return linear_model.LogisticRegression(C=10, class_weight="balanced", max_iter=200)
 
@@ -180,13 +216,15 @@ def _percent(flags: Any) -> float:
 
 
 def main() -> None:
-    parts = ["accuracy", "off_topic", "small_class", "emails"]
+    parts = ["accuracy", "off_topic", "small_class", "untaught", "changes"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--no-baselines", dest="baselines", action="store_false")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--sets", nargs="+", choices=SIZES, default=SIZES, help="for accuracy")
+    parser.add_argument(
+        "--sets", nargs="+", choices=SIZES, default=SIZES, help="for accuracy and changes"
+    )
     parser.add_argument("--method", help="in place of the default")
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()

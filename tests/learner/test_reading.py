@@ -6,7 +6,7 @@ import pytest
 from hypothesis import strategies as st
 
 from cl_jax import Learner, UserError
-from cl_jax.runtime import export, markup, passages, pipeline
+from cl_jax.runtime import courtesy, export, markup, passages
 from cl_jax.runtime.layout import Role
 from cl_jax.runtime.network import OnnxNetwork
 from cl_jax.runtime.records import parsing
@@ -137,6 +137,6 @@ def test_a_line_that_taught_rows_share_says_nothing_of_what_is_familiar(new):
 
 def test_a_request_beats_thanks_even_where_that_is_a_class(new, monkeypatch):
     (request, _), (thanks, _) = text_rows(TOPICS[:2], 1, seed=4)[0], text_rows(["topicb"])[0]
-    monkeypatch.setattr(pipeline, "_COURTESIES", [thanks])
+    monkeypatch.setattr(courtesy, "PHRASES", [thanks, *FILLER[:4]])
     model = new("polite", text_rows(TOPICS[:3]))
     assert labels(model, [f"{request}\n\n{thanks}"]) == ["topica"]

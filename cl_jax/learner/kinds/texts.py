@@ -63,7 +63,7 @@ def _shared(table: Table, rows: Mapping[bytes, list[passages.Passage]]) -> set[i
     holders: dict[int, dict[str, str]] = collections.defaultdict(dict)
     for digest, found in rows.items():
         said = [passage for passage in found if passage.role is not Role.FRAME]
-        copy = passages.spelling(passages.gist(found)) if len(said) > 1 else ""
+        copy = passages.spelling(" ".join(x.text for x in said)) if len(said) > 1 else ""
         for passage in said if copy else ():
             holders[passages.key(passage)][copy] = repr(table[digest].labels)
 

@@ -15,6 +15,7 @@ from cl_jax.learner.loading import programs
 from cl_jax.learner.storage.classes import ClassEntry
 from cl_jax.learner.storage.version import Settings, Version
 from cl_jax.runtime import export, passages
+from cl_jax.runtime.courtesy import Courtesies
 from cl_jax.runtime.legibility import warn_if_hard_to_read
 from cl_jax.runtime.network import Network, OnnxNetwork
 from cl_jax.runtime.records.parsing import require_kind
@@ -95,7 +96,12 @@ class Encoder:
         tokens = dict(zip(texts, self.tokens(list(map(Record.of_text, texts))), strict=True))
         self.readable(records, [tokens[parts[0][0]] for parts in mixtures])
         found = self.network.features(list(tokens.values()))
-        return passages.mixed(mixtures, dict(zip(texts, found, strict=True)))
+        by_text = dict(zip(texts, found, strict=True))
+        return passages.mixed(mixtures, by_text, lambda x: self._courtesies.substance(x))
+
+    @functools.cached_property
+    def _courtesies(self) -> Courtesies:
+        return Courtesies.of(self.network, self.template)
 
     def readable(self, records: Sequence[Record], rows: list[TokenRow]) -> list[TokenRow]:
         """Passes the records' tokens on, after any warning."""

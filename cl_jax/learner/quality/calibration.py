@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from cl_jax.learner.fitting import precision as testing
+from cl_jax.learner.loading.pipeline import ModelPipeline
+from cl_jax.learner.quality import levels
 from cl_jax.learner.quality.judged import JudgedRow
 from cl_jax.learner.storage.table import context_of
 from cl_jax.learner.storage.version import Version
@@ -54,9 +56,16 @@ def new_documents(documents: Iterable[Document], version: Version) -> list[Docum
 
 
 def target(
-    rows: Sequence[JudgedRow], precision: float, confidence: float, source: str
+    rows: Sequence[JudgedRow],
+    precision: float,
+    confidence: float,
+    source: str,
+    of_paths: ModelPipeline | None = None,
 ) -> tuple[PrecisionTarget, float]:
-    """Also gives the precision that the rows show at it. Every label that is given is an answer."""
+    """Also gives the precision that the rows show at it. Every label that is given is an answer.
+
+    Where labels are paths, it may be that only parents can keep the promise.
+    """
     needed = testing.rows_needed(precision / 100, confidence / 100)
     if len(rows) < needed:
         raise UserError(
@@ -67,13 +76,20 @@ def target(
     units = [unit for row in rows for unit in row.units if unit.given]
     scores = np.array([unit.score for unit in units])
     is_right = np.array([unit.given == unit.gold for unit in units], bool)
-    threshold = testing.threshold(scores, is_right, precision / 100, confidence / 100)
-    if threshold is None:
+    promise = precision / 100, confidence / 100
+    threshold = testing.threshold(scores, is_right, *promise)
+    of_labels = levels.BEYOND if threshold is None else threshold
+    of_parents = levels.thresholds(rows, of_paths, of_labels, promise) if of_paths else []
+    if min([of_labels, *of_parents]) == levels.BEYOND:
         raise UserError(_no_threshold(source, scores, is_right, precision, confidence))
-    answered = sum(any(u.given and u.score >= threshold for u in row.units) for row in rows)
+    if threshold is None:
+        warn("No label is sure enough for that precision, so the model now gives only parents.")
+    answered = sum(any(u.given and u.score >= of_labels for u in row.units) for row in rows)
     coverage = round(100 * answered / len(rows), 2)
-    observed = round(100 * float(is_right[scores >= threshold].mean()), 2)
-    return PrecisionTarget(threshold, precision, confidence, len(rows), coverage), observed
+    given = is_right[scores >= of_labels]
+    observed = round(100 * int(given.sum()) / max(len(given), 1), 2)
+    found = PrecisionTarget(of_labels, precision, confidence, len(rows), coverage)
+    return found._replace(of_parents=tuple(of_parents)), observed
 
 
 def _no_threshold(

@@ -126,6 +126,8 @@ def difference(
         "not_checked": sorted({*classes[0], *classes[1]} - after["classes"].keys()),
         "flipped": flipped,
     }
+    if "levels" in before and "levels" in after:
+        result["levels_before"], result["levels_after"] = before["levels"], after["levels"]
     if "f1" in after:
         result["recall_before"], result["recall_after"] = before["recall"], after["recall"]
         result["f1_before"], result["f1_after"] = before["f1"], after["f1"]

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from cl_jax.learner.fitting.precision import interval
+from cl_jax.learner.quality import levels
 from cl_jax.learner.quality.judged import JudgedRow
 from cl_jax.learner.quality.results import ClassEvaluation, Evaluation
 
@@ -89,6 +90,8 @@ def evaluation(
     if has_out_of_scope:
         result["recall"] = retrieval.recall
         result["f1"] = retrieval.f1
+    if "micro_f1" not in result and (by_level := levels.figures(rows, sorted(taught))):
+        result["levels"] = by_level
     if (official := _semeval_f1(answers_by_gold)) is not None:
         result["semeval_f1"] = official
     return result

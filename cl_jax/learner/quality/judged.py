@@ -20,6 +20,7 @@ class JudgedRow(NamedTuple):
       name: what the figures call the row's label, even if that stands for none.
       best: the label that scores highest, even if the model abstains, and `score` is its score.
       has_it: whether the row has that label.
+      parent: the answer's.
     """
 
     record: Record
@@ -28,6 +29,7 @@ class JudgedRow(NamedTuple):
     best: str | None = None
     score: float = 0.0
     has_it: bool = False
+    parent: str | None = None
 
     @property
     def is_right(self) -> bool:
@@ -63,7 +65,8 @@ class Judge(NamedTuple):
         units = kinds.of(self.version.settings).judge(record, gold, answer)
         best = next((guess["label"] for guess in answer["top"]), None)
         name = next(iter(named), NO_RELATION)
-        return JudgedRow(record, units, name, best, answer["score"], best in gold)
+        parent = answer["parent"]["label"] if "parent" in answer else None
+        return JudgedRow(record, units, name, best, answer["score"], best in gold, parent)
 
     def _renamed(self, answer: Answer) -> Answer:
         def present(label: str) -> str:

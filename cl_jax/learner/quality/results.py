@@ -29,6 +29,15 @@ class ClassEvaluation(TypedDict):
     mistaken_for: dict[str, int]
 
 
+class LevelEvaluation(TypedDict):
+    """The labels and the parents, cut to their first `level` steps."""
+
+    level: int
+    accuracy: float
+    coverage: float
+    precision: float
+
+
 class Evaluation(TypedDict):
     """`not_checked` lists the taught classes that no row had.
 
@@ -57,6 +66,7 @@ class Evaluation(TypedDict):
     entity_types: NotRequired[dict[str, float]]
     micro_f1: NotRequired[float]
     semeval_f1: NotRequired[float]
+    levels: NotRequired[list[LevelEvaluation]]
 
 
 class Change(TypedDict):
@@ -138,6 +148,8 @@ class Difference(Change):
     recall_after: NotRequired[float]
     f1_before: NotRequired[float]
     f1_after: NotRequired[float]
+    levels_before: NotRequired[list[LevelEvaluation]]
+    levels_after: NotRequired[list[LevelEvaluation]]
     entity_f1_before: NotRequired[float]
     entity_f1_after: NotRequired[float]
     entity_types: NotRequired[dict[str, EntityChange]]

@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Hashable
 
+from cl_jax.learner.asking.asker import Asker
+from cl_jax.learner.asking.llm import Function
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.runtime import export
 from cl_jax.runtime.errors import UserError, needs_extra
@@ -43,13 +45,17 @@ def serve(
     threads: int | None,
     label_studio: bool,
     teach: bool,
+    ask: str | Function | None,
+    ask_model: str | None,
 ) -> None:
     """It listens only once the model is warm. `Learner.serve` describes the arguments."""
     source = source_of(folder, threads)
-    if teach and not label_studio:
-        raise UserError("--teach learns from Label Studio's annotations. Give --label-studio too.")
-    if teach and source.exported:
-        raise UserError("An export cannot learn. Serve the model's own folder with --teach.")
+    if teach and not label_studio and ask is None:
+        raise UserError("--teach learns from annotations or an LLM. Give --label-studio or --ask.")
+    if ask_model and ask is None:
+        raise UserError("--ask-model is for --ask.")
+    if (teach or ask is not None) and source.exported:
+        raise UserError("An export cannot learn or ask. Serve the model's own folder.")
     if finding.taught == "never":
         finding.find(["Warm up."])  # A tagger that the user has named loads at the start.
     with contextlib.ExitStack() as stack:
@@ -60,9 +66,15 @@ def serve(
 
             listener = stack.enter_context(running.bound(access))
             watcher = stack.enter_context(Watcher(source, lambda model: Extractor(model, finding)))
-        service = Service(watcher)
+        if ask is None:
+            service = Service(watcher)
+        else:
+            from cl_jax.learner.serving.asking import AskingService
+
+            asker = Asker(folder, ask, ask_model, teaches=teach)
+            service = stack.enter_context(AskingService(watcher, folder, asker).running())
         teacher = None
-        if teach:
+        if teach and label_studio:
             from cl_jax.learner.serving.teacher import Teacher
 
             teacher = stack.enter_context(Teacher(folder))

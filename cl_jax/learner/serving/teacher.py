@@ -1,15 +1,14 @@
 """Turning Label Studio's annotations into versions, in batches and in the background."""
 
 import dataclasses
-import threading
 from collections.abc import Sequence
-from typing import Self
 
 from cl_jax.data import readers
 from cl_jax.data.readers import Reading
 from cl_jax.learner import inputs
 from cl_jax.learner.folder import ModelFolder
 from cl_jax.learner.kinds.kind import Lesson, Statement
+from cl_jax.learner.serving.background import Background
 from cl_jax.learner.storage import facts, upgrade
 from cl_jax.learner.storage.index import Change
 from cl_jax.learner.storage.journal import Journal, Task, Waiting
@@ -20,33 +19,15 @@ from cl_jax.runtime.errors import UserError, plural
 from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.server.watcher import log
 
-_GATHERING_SECONDS = 1.0
-_RETRY_SECONDS = 5.0
 
-
-class Teacher:
-    """Inside `with`, a thread teaches whatever the journal has waiting."""
+class Teacher(Background):
+    """It teaches whatever the journal has waiting."""
 
     def __init__(self, folder: ModelFolder) -> None:
+        super().__init__(self.teach_waiting, "annotations")
         self.journal = Journal(folder.store.folder)
         self._folder = folder
         self._refused: set[int] = set()
-        self._woken = threading.Event()
-        self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-
-    def __enter__(self) -> Self:
-        self._thread.start()
-        self.wake()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stopped.set()
-        self.wake()
-        self._thread.join()
-
-    def wake(self) -> None:
-        self._woken.set()
 
     def teach_waiting(self) -> None:
         """An annotation that is refused stays in the journal, and holds up no other."""
@@ -55,16 +36,6 @@ class Teacher:
             waiting = [item for item in self.journal.waiting() if item.arrival not in self._refused]
             if waiting:
                 self._teach(waiting)
-
-    def _run(self) -> None:
-        while self._woken.wait() and not self._stopped.wait(_GATHERING_SECONDS):
-            self._woken.clear()
-            try:
-                self.teach_waiting()
-            except Exception as error:  # Such as a second writer or a full disk.
-                log(f"warning: annotations are waiting to be taught. {error}")
-                self._stopped.wait(_RETRY_SECONDS)
-                self.wake()
 
     def _teach(self, batch: Sequence[Waiting]) -> None:
         try:

@@ -3,20 +3,16 @@
 After that, the model's facts name it as their source, so taking it back needs no text.
 """
 
-import contextlib
 import json
 import sqlite3
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from cl_jax.learner.storage import upgrade
+from cl_jax.learner.storage.database import Database
 from cl_jax.learner.storage.facts import ANNOTATION
-from cl_jax.runtime.errors import UserError
 
-FORMAT = 2
-NAME = "label_studio.sqlite"
 Task = dict[str, Any]
 _TABLES = (
     """create table events (
@@ -55,37 +51,24 @@ class Waiting(NamedTuple):
     content: Task | None
 
 
-class Journal:
-    """An SQLite file. Each call is one transaction, so any thread may make it."""
+class Journal(Database):
+    name, format, tables = "label_studio.sqlite", 2, _TABLES
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / NAME
-        with self._transaction() as database:
-            (stored_format,) = database.execute("pragma user_version").fetchone()
-            if stored_format > FORMAT:
-                raise UserError(
-                    f"{self._path} has format {stored_format}; upgrade cl_jax to open it."
-                )
-            if stored_format < FORMAT:
-                old = upgrade.taken_from_journal(database) if stored_format else []
-                for statement in (*_TABLES, f"pragma user_version = {FORMAT}"):
-                    database.execute(statement)
-                for number, task, content in old:
-                    _submit(database, Annotation(number, None, task, content))
-
-    @classmethod
-    def existing(cls, folder: Path) -> Self | None:
-        return cls(folder) if (folder / NAME).exists() else None
+    def create(self, database: sqlite3.Connection, stored_format: int) -> None:
+        old = upgrade.taken_from_journal(database) if stored_format else []
+        super().create(database, stored_format)
+        for number, task, content in old:
+            _submit(database, Annotation(number, None, task, content))
 
     def submit(self, annotations: Iterable[Annotation]) -> int:
         """Leaves out those that are no newer than what is known. Returns how many were."""
-        with self._transaction() as database:
+        with self.transaction() as database:
             return sum(_submit(database, annotation) for annotation in annotations)
 
     def delete(self, annotations: Collection[int] = (), tasks: Collection[int] = ()) -> None:
         """It remembers them, so that an event that comes late cannot bring one back."""
         now = time.time()
-        with self._transaction() as database:
+        with self.transaction() as database:
             database.executemany(
                 "insert or replace into deleted_tasks values (?, ?)", [(n, now) for n in tasks]
             )
@@ -101,17 +84,17 @@ class Journal:
                 )
 
     def standing(self, project: int) -> set[int]:
-        with self._transaction() as database:
+        with self.transaction() as database:
             query = "select id from events where project = ? and not deleted"
             return {number for (number,) in database.execute(query, (project,))}
 
     def projects(self) -> list[int]:
-        with self._transaction() as database:
+        with self.transaction() as database:
             query = "select distinct project from events where project is not null"
             return [number for (number,) in database.execute(query)]
 
     def waiting(self) -> list[Waiting]:
-        with self._transaction() as database:
+        with self.transaction() as database:
             query = "select id, arrival, source, content from events where waiting order by arrival"
             return [
                 Waiting(number, arrival, source, content and json.loads(content))
@@ -120,13 +103,13 @@ class Journal:
 
     def mark_saving(self, events: Iterable[Waiting], version: int) -> None:
         """Comes before a save, so that the next writer can tell whether a kill came after it."""
-        with self._transaction() as database:
+        with self.transaction() as database:
             statement = "update events set saving = ? where id = ? and arrival = ?"
             database.executemany(statement, [(version, item.id, item.arrival) for item in events])
 
     def settle_saved(self, last_version: int) -> None:
         """Drops the texts of what has been saved. Hold the model's write lock."""
-        with self._transaction() as database:
+        with self.transaction() as database:
             database.execute(
                 "update events set waiting = 0, content = null where saving <= ?", (last_version,)
             )
@@ -143,19 +126,9 @@ class Journal:
         return [item for item in self.waiting() if item.content and is_erased(item.content)]
 
     def erase(self, erased: Sequence[Waiting]) -> None:
-        with self._transaction() as database:
+        with self.transaction() as database:
             statement = "update events set content = null where id = ? and arrival = ?"
             database.executemany(statement, [(item.id, item.arrival) for item in erased])
-
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with contextlib.closing(sqlite3.connect(self._path, timeout=30)) as database, database:
-                database.execute("pragma secure_delete = on")
-                database.execute("begin immediate")
-                yield database
-        except sqlite3.DatabaseError as error:
-            raise OSError(f"{self._path}: {error}") from error
 
 
 def _submit(database: sqlite3.Connection, annotation: Annotation) -> bool:

@@ -17,12 +17,15 @@ from cl_jax.learner.folder import ModelFolder, outcome
 from cl_jax.learner.kinds.kind import Choices, Lesson
 from cl_jax.learner.loading import presets
 from cl_jax.learner.results import HeldOut, Outcome, Read
+from cl_jax.learner.storage.facts import LLM
 from cl_jax.learner.storage.index import Change
 from cl_jax.learner.storage.journal import Journal
+from cl_jax.learner.storage.ledger import Ledger
 from cl_jax.learner.storage.table import Table
 from cl_jax.learner.storage.version import DEFAULT_METHOD, Version
 from cl_jax.learner.teaching import notices
 from cl_jax.learner.teaching.draft import Draft
+from cl_jax.runtime import paths
 from cl_jax.runtime.errors import UserError, plural, warn
 from cl_jax.runtime.records.columns import ReadOptions
 from cl_jax.runtime.records.record import Record
@@ -256,17 +259,28 @@ def rename(folder: ModelFolder, old: str, new: str, *, dry_run: bool) -> Outcome
             change = Change(kind="merge", summary=f"merge {old!r} into {new!r}")
         else:
             change = Change(kind="rename", summary=f"rename {old!r} to {new!r}")
-        draft.rename(old, new)
+        # No class may move to a name that another has yet to leave.
+        branch = sorted(draft.classes.names(), key=len, reverse=len(new) > len(old))
+        for name in [name for name in branch if paths.is_under(name, old)] or [old]:
+            is_none = new in draft.settings.none_labels
+            draft.rename(name, new if is_none else new + name.removeprefix(old))
         draft.settle()
         return end(folder, draft, change, dry_run=dry_run)
 
 
 def forget_classes(folder: ModelFolder, names: Sequence[str], *, dry_run: bool) -> Outcome:
     with writing(folder), editing(folder, folder.version()) as draft:
-        draft.forget(names)
+        ledger = Ledger.existing(folder.store.folder)
+        known = {*draft.table.sources, *(ledger.counts() if ledger else ())}
+        llms = [name for name in names if name.startswith(LLM) and name in known]
+        draft.retract(llms)
+        draft.forget([name for name in names if name not in llms])
         draft.settle()
         change = Change(kind="forget", summary=f"forget {', '.join(map(repr, names))}")
-        return end(folder, draft, change, dry_run=dry_run)
+        result = end(folder, draft, change, dry_run=dry_run)
+        if ledger and not dry_run:
+            ledger.erase(sources=llms)
+        return result
 
 
 def forget_rows(
@@ -277,6 +291,7 @@ def forget_rows(
         version = folder.version()
         records, source = inputs.taught_texts(data, options, version)
         journal, waiting = Journal.existing(folder.store.folder), []
+        ledger, asked = Ledger.existing(folder.store.folder), set[bytes]()
         with editing(folder, version) as draft:
             draft.offer(records)
             if source and source in version.table.sources:
@@ -285,7 +300,8 @@ def forget_rows(
             else:
                 # An annotation that is waiting to be taught would bring its row back.
                 waiting = journal.waiting_with([r.text for r in records]) if journal else []
-                taught = draft.erase(records)
+                asked = ledger.holding({r.digest() for r in records}) if ledger else set()
+                taught = draft.erase(records) | asked
                 if not (taught or waiting):
                     raise UserError(f"No row of {readers.describe(data)} is taught.")
                 if others := [r for r in records if not r.annotated and r.digest() not in taught]:
@@ -299,6 +315,8 @@ def forget_rows(
             result = end(folder, draft, change, dry_run=dry_run)
         if journal and not dry_run:
             journal.erase(waiting)
+        if ledger and not dry_run:
+            ledger.erase(asked)
         return result
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from .. import paths
 from ..answers import Answer, AnswerOptions, Scored
 from ..limits import DIGITS
 from ..vectors import unit
@@ -14,6 +15,7 @@ from ..vectors import unit
 Arrays = Mapping[str, np.ndarray]
 Json = Mapping[str, Any]
 RULED_OUT = 1e3
+_SURE = 0.5  # The least chance of a parent, until `calibrate` has set its threshold.
 
 
 class Inputs(NamedTuple):
@@ -39,6 +41,7 @@ class PrecisionTarget(NamedTuple):
       precision, confidence: what was asked for; None for a threshold that the user chose.
       rows, coverage: the labelled rows that it was set on, and the share of them that it answers.
       stale: whether the model has been taught since.
+      of_parents: where labels are paths, the threshold of each level above them, from the top.
     """
 
     threshold: float
@@ -47,6 +50,7 @@ class PrecisionTarget(NamedTuple):
     rows: int = 0
     coverage: float | None = None
     stale: bool = False
+    of_parents: Sequence[float] = ()
 
 
 class Expected(NamedTuple):
@@ -117,10 +121,11 @@ class Rule(abc.ABC):
 
     @classmethod
     def restored(cls, values: Json, arrays: Arrays) -> Self:
+        target = values["target"] and PrecisionTarget(**values["target"])
         return cls(
             fitted_threshold=values["threshold"],
             held_out_rows=values["rows"],
-            target=values["target"] and PrecisionTarget(**values["target"]),
+            target=target and target._replace(of_parents=tuple(target.of_parents)),
             by_passage=values["by_passage"],
             expected=Expected(*values["expected"]) if values.get("expected") else None,
             **cls.fields(values, arrays),
@@ -183,7 +188,24 @@ class Rule(abc.ABC):
                 both = zip(columns, values, strict=True)
                 answer["top"] = [Scored(label=labels[c], score=value) for c, value in both]
             answers.append(answer)
+        if not self.gives_sets:
+            self._add_parents(answers, labels, probabilities, options)
         return answers
+
+    def _add_parents(
+        self,
+        answers: Sequence[Answer],
+        labels: Sequence[str],
+        probabilities: np.ndarray,
+        options: AnswerOptions,
+    ) -> None:
+        promised = self.target.of_parents if self.target and options.threshold is None else ()
+        usual = max(self.threshold, _SURE) if options.threshold is None else options.threshold
+        for number, level in enumerate(paths.levels(labels)):
+            threshold = promised[number] if number < len(promised) else usual
+            for answer, name, chance in zip(answers, *level.best(probabilities), strict=True):
+                if answer["label"] is None and chance >= threshold:
+                    answer["parent"] = Scored(label=name, score=float(chance))
 
     def no_answer(self, reason: str) -> Answer:
         return Answer(label=None, score=0.0, reason=reason)

@@ -69,8 +69,14 @@ class Service:
             return pipeline.with_faults_marked(records) if request.keep_going else records
 
         options = AnswerOptions(request.top_k, request.abstain, request.threshold, request.explain)
-        answers = await self.answers(served, await self.parsed(size, parse), options)
+        answers = await self.predictions(served, await self.parsed(size, parse), options)
         return {"version": served.version, "answers": answers}
+
+    async def predictions(
+        self, served: Served, records: Sequence[Record], options: AnswerOptions
+    ) -> list[Answer]:
+        """Gives the answers of `/predict`, which a subclass may take from elsewhere too."""
+        return await self.answers(served, records, options)
 
     async def answers(
         self, served: Served, records: Sequence[Record], options: AnswerOptions

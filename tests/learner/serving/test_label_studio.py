@@ -5,7 +5,7 @@ import sys
 import httpx
 import pytest
 
-from cl_jax.learner.serving import teacher
+from cl_jax.learner.serving import background
 from tests.helpers import TOPICS, documents, text_rows, wait_until
 from tests.learner.serving.helpers import in_process, listening
 from tests.learner.serving.test_server import files
@@ -22,8 +22,8 @@ TAUGHT = text_rows(["topica"])[0][0]
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(teacher, "_GATHERING_SECONDS", 0.05)
-    monkeypatch.setattr(teacher, "_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(background, "_GATHERING_SECONDS", 0.05)
+    monkeypatch.setattr(background, "_RETRY_SECONDS", 0.05)
 
 
 def predictions(client, config, *texts):

@@ -1,0 +1,1 @@
+"""Sending unsure rows to an LLM, and learning from its answers."""
