@@ -16,6 +16,10 @@ def add_commands(commands: common.Commands) -> None:
     )
     parser.add_argument("--threshold", type=float, help="leave out triples below this score")
     parser.add_argument("--version", type=int, help="default: the current one")
+    parser.add_argument(
+        "--no-verify", dest="verify", action="store_false", help="skip the verifier"
+    )
+    parser.add_argument("--explain", action="store_true", help="also list what is turned down")
     common.add_output(
         parser, "the triples, one a row; a .graphml, a .ttl or a folder gets their graph"
     )
@@ -42,7 +46,7 @@ def finding(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _extract(arguments: argparse.Namespace) -> None:
     options = common.read_options(arguments) | finding(arguments)
-    options |= {name: getattr(arguments, name) for name in ("threshold", "version", "output")}
+    options |= common.named(arguments, "threshold", "version", "output", "verify", "explain")
     found = common.learner(arguments).stream_triples(arguments.file, **options)
     if arguments.output:
         print(

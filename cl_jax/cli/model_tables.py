@@ -50,11 +50,12 @@ def _to_expect(held_out: Figures | None) -> list[str]:
 def calibrated(model: str, result: Figures) -> str:
     if "precision" not in result:
         return f"The threshold is {result['threshold']:g}.\n{outcome(model, result)}"
+    recall = f" It finds {result['recall']:.1f}% of the triples." if "recall" in result else ""
     return (
         f"A threshold of {result['threshold']:g} keeps a precision of {result['precision']:g}% "
         f"with {result['confidence']:g}% confidence. It answers {result['coverage']:.1f}% of these "
         f"{result['calibration_rows']:,} rows, and {result['observed_precision']:.1f}% of those "
-        f"answers are right.\n{outcome(model, result)}"
+        f"answers are right.{recall}\n{outcome(model, result)}"
     )
 
 

@@ -49,6 +49,13 @@ def _add_learn(commands: common.Commands) -> None:
         help="a new model of documents has no second reader: smaller and faster",
     )
     parser.add_argument(
+        "--verifier",
+        dest="verify",
+        default=True,
+        metavar="NAME",
+        help="a new model's second reader: fast, accurate, a hub name or a folder",
+    )
+    parser.add_argument(
         "--replace", action="store_true", help="a taught text takes the label that it has here"
     )
     common.add_dry_run(parser)

@@ -7,9 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from cl_jax.runtime.answers import Entity, Extraction, Triple
+from cl_jax.runtime.entity_types import family
 
 _BRACKETED = re.compile(r"\s*\(([^()\s]{2,10})\)")
-_PERSON = re.compile(r"per(son)?$|peop(le)?$", re.IGNORECASE)
+_NOT_OF_A_NAME = re.compile(
+    r"^the |,? (inc|incorporated|ltd|limited|llc|plc|corp|corporation|gmbh|ag)\.?$"
+)
+_INITIAL = re.compile(r" [^\W\d]\.?(?= )")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -29,8 +33,8 @@ class Node:
 
     @property
     def name(self) -> str:
-        """The commonest spelling, and of those the longest."""
-        return max(self.spellings, key=lambda text: (self.spellings[text], len(text), text))
+        """The fullest spelling, and of those the commonest."""
+        return max(self.spellings, key=lambda text: (len(text), self.spellings[text], text))
 
     @property
     def aliases(self) -> list[str]:
@@ -57,14 +61,16 @@ class Graph(NamedTuple):
 
 
 def build(results: Iterable[Extraction]) -> Graph:
-    """An abbreviation or a surname stands for its long form only within one document."""
+    """An abbreviation or a short name stands for its long form only within one document."""
     nodes: dict[_Key, Node] = {}
     edges: dict[tuple[str, str, str], Edge] = {}
     for number, result in enumerate(results, 1):
-        long_forms = dict(_surnames(result["triples"])) | dict(_abbreviations(result["triples"]))
+        long_forms = dict(_short_names(result["triples"])) | dict(_abbreviations(result["triples"]))
         for triple in result["triples"]:
             head = _node(nodes, triple["head"], long_forms)
             tail = _node(nodes, triple["tail"], long_forms)
+            if head is tail:
+                continue
             fact = head.id, triple["relation"], tail.id
             statement = {
                 "document": result.get("id", str(number)),
@@ -75,7 +81,8 @@ def build(results: Iterable[Extraction]) -> Graph:
             evidence = edges.setdefault(fact, Edge(*fact)).evidence
             if statement | {"score": 0} not in [known | {"score": 0} for known in evidence[-20:]]:
                 evidence.append(statement)
-    return Graph(list(nodes.values()), list(edges.values()))
+    joined = {end for edge in edges.values() for end in (edge.head, edge.tail)}
+    return Graph([node for node in nodes.values() if node.id in joined], list(edges.values()))
 
 
 def _node(nodes: dict[_Key, Node], entity: Entity, long_forms: dict[str, Entity]) -> Node:
@@ -83,26 +90,31 @@ def _node(nodes: dict[_Key, Node], entity: Entity, long_forms: dict[str, Entity]
     if "id" in meant:
         key = _Key(id=meant["id"])
     else:
-        key = _Key(name=" ".join(meant["text"].casefold().split()), type=meant["type"] or "")
+        key = _Key(name=_folded(meant["text"]), type=meant["type"] or "")
     node = nodes.setdefault(key, Node(key.id or f"{key.type}:{key.name}", meant["type"] or ""))
     node.spellings[" ".join(entity["text"].split())] += 1
     return node
 
 
-def _surnames(triples: Sequence[Triple]) -> Iterator[tuple[str, Entity]]:
-    """Finds each word that ends just one person's name, and also stands alone for a person."""
-    entities = (entity for triple in triples for entity in (triple["head"], triple["tail"]))
-    by_surname: dict[str, dict[str, Entity]] = collections.defaultdict(dict)
-    not_people = set()
-    for entity in entities:
-        words = entity["text"].split()
-        if not _PERSON.match(entity["type"] or ""):
-            not_people.add(entity["text"])
-        elif len(words) > 1:
-            by_surname[words[-1]][" ".join(words).casefold()] = entity
-    for surname, names in by_surname.items():
-        if len(names) == 1 and surname not in not_people:
-            yield surname, next(iter(names.values()))
+def _folded(name: str) -> str:
+    """Drops what varies in one name: case, a leading `the`, a legal form, a kind of apostrophe."""
+    plain = " ".join(name.casefold().replace("\u2019", "'").split())
+    return _NOT_OF_A_NAME.sub("", plain) or plain
+
+
+def _short_names(triples: Sequence[Triple]) -> Iterator[tuple[str, Entity]]:
+    """Finds each surname, and each name without its middle initial, that fits just one person."""
+    entities = [entity for triple in triples for entity in (triple["head"], triple["tail"])]
+    people = {_folded(x["text"]): x for x in entities if family(x["type"]) == "person"}
+    others = {x["text"] for x in entities if family(x["type"]) != "person"}
+    plain = {_INITIAL.sub("", name) for name in people if _INITIAL.search(name)}
+    longer: dict[str, list[Entity]] = collections.defaultdict(list)
+    for entity in (x for name, x in people.items() if name not in plain):
+        for short in {entity["text"].split()[-1], _INITIAL.sub("", entity["text"])}:
+            longer[short] += [entity] * (short != entity["text"])
+    for short, names in longer.items():
+        if len(names) == 1 and short not in others:
+            yield short, names[0]
 
 
 def _abbreviations(triples: Sequence[Triple]) -> Iterator[tuple[str, Entity]]:

@@ -67,7 +67,7 @@ class Learner:
         prefix: str | None = None,
         email: bool = False,
         several_labels: bool = False,
-        verify: bool = True,
+        verify: bool | str = True,
         none: str | Sequence[str] | None = None,
         none_share: float | None = None,
         replace: bool = False,
@@ -85,6 +85,7 @@ class Learner:
         Args:
           email: whether every text is an e-mail, even one that does not look like it.
           verify: whether a new model of documents has a second reader, which checks each triple.
+            In place of True, `accurate`, a hub name or a folder chooses it.
           several_labels: whether a row has any number of labels. Answers then have `labels`.
           none: a label, or several, that marks out-of-scope rows. The model remembers it.
           none_share: the share of rows to be predicted that are out of scope, between 0 and 1.
@@ -304,6 +305,8 @@ class Learner:
         types: Mapping[str, str] | None = None,
         threshold: float | None = None,
         version: int | None = None,
+        verify: bool = True,
+        explain: bool = False,
         output: Target | None = None,
         **options: Any,
     ) -> Iterator[Extraction]:
@@ -315,6 +318,8 @@ class Learner:
             entities that documents have taught, unless `only_names`.
           ignore_case: whether the names match in any letter case.
           types: from an entity type that is found to the taught one that it stands for.
+          verify: whether the second reader checks each triple, if the model has one.
+          explain: adds the `entities` that were found, and the pairs that were `turned_down`.
           output: a table with a row for each triple, or a graph: .graphml, .ttl or a folder.
         """
         from cl_jax.runtime.extraction import Extractor
@@ -324,7 +329,7 @@ class Learner:
         )
         pipeline = self._folder.pipeline(version)
         prediction.warn_of_scores(pipeline.version)
-        extractor = Extractor(pipeline, finding)
+        extractor = Extractor(pipeline, finding, verify=verify, explain=explain)
         documents = readers.read_documents(data, ReadOptions.of(options))
         results = extractor.stream(documents, threshold, live=inputs.is_pipe(data))
         return extraction.written(results, output, data)

@@ -61,7 +61,7 @@ def evaluate_raw(
     pipeline = folder.pipeline(number)
     prediction.warn_of_scores(pipeline.version)
     documents = readers.read_documents(data, reading)
-    threshold = pipeline.rule.threshold_for(options)
+    threshold = options.threshold if options.abstain else 0.0
     results = raw.analysed(Extractor(pipeline, finding), documents, threshold)
     return raw.evaluate(results, pipeline.labels, pipeline.version.classes.renamed)
 
@@ -135,7 +135,8 @@ def calibrate(
         if finding:
             documents = calibration.new_documents(readers.read_documents(data, options), version)
             results = raw.analysed(Extractor(pipeline, finding), documents, _LOWEST_SCORE)
-            rows = [row for row in raw.judged(results, version.classes.renamed) if row.is_answered]
+            triples = list(raw.judged(results, version.classes.renamed))
+            rows = [row for row in triples if row.is_answered]
         else:
             records = calibration.new_rows(inputs.labelled(data, options, version), version)
             lowest = version.rule.lowest_useful_threshold
@@ -158,6 +159,10 @@ def calibrate(
     result["calibration_rows"] = target.rows
     result["coverage"] = target.coverage or 0.0
     result["observed_precision"] = observed
+    if finding:
+        wanted = [unit for row in triples for unit in row.units if unit.gold]
+        hits = sum(unit.gold == unit.given and unit.score >= target.threshold for unit in wanted)
+        result["recall"] = evaluation.percent(hits, len(wanted)) or 0.0
     return result
 
 

@@ -48,7 +48,8 @@ class Calibrated(TypedDict):
     """The current version after `calibrate`, and its `threshold`.
 
     With a file it also has the `precision` and `confidence` that were asked for, and what the
-    `calibration_rows` show at the threshold: their `coverage` and `observed_precision`.
+    `calibration_rows` show at the threshold: their `coverage` and `observed_precision`. From
+    raw text it also has the `recall` of the annotated triples.
     """
 
     version: int
@@ -62,6 +63,7 @@ class Calibrated(TypedDict):
     calibration_rows: NotRequired[int]
     coverage: NotRequired[float]
     observed_precision: NotRequired[float]
+    recall: NotRequired[float]
 
 
 class KeptRow(TypedDict):

@@ -90,9 +90,15 @@ class Triple(TypedDict):
     sentence: str
 
 
+class TurnedDown(Triple):
+    reason: str
+
+
 class Extraction(TypedDict):
-    """`columns` has the document's other fields, if it has any."""
+    """`columns` has any other fields of the document. An explanation adds the last two."""
 
     id: NotRequired[str]
     columns: NotRequired[dict[str, str]]
     triples: list[Triple]
+    entities: NotRequired[list[Entity]]
+    turned_down: NotRequired[list[TurnedDown]]

@@ -10,15 +10,18 @@ from .records.columns import fold
 from .records.record import EntityTypes
 
 # Names that data sets and taggers have for the same kind of entity.
-_FAMILIES = [
-    set(names.split())
-    for names in (
-        "per pers person persons peop people human",
-        "org organization organisation company corporation institution",
-        "loc location place gpe city country stateorprovince state region fac facility",
-        "misc miscellaneous other nationality religion ideology norp event product",
-    )
-]
+_FAMILIES = {
+    "person": "per pers person persons peop people human",
+    "body": "org organization organisation company corporation institution",
+    "place": "loc location place gpe city country stateorprovince state region fac facility",
+    "other": "misc miscellaneous other nationality religion ideology norp event product",
+    "time": "time date year",
+}
+_FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in names.split()}
+
+
+def family(kind: str | None) -> str | None:
+    return _FAMILY_OF.get(fold(kind or ""))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +39,7 @@ class TypeRules:
     def matching(self, kind: str) -> list[str]:
         """Lists the taught types that a type stands for: itself, or else its family."""
         same = [taught for taught in self.seen if fold(taught) == fold(kind)]
-        family = next((names for names in _FAMILIES if fold(kind) in names), set())
-        return same or [taught for taught in self.seen if fold(taught) in family]
+        return same or [x for x in self.seen if family(kind) and family(x) == family(kind)]
 
     def fits(self, labels: Sequence[str], types: Iterable[EntityTypes]) -> np.ndarray:
         """Gives `[rows, labels]`: whether a relation joins a row's types. No type fits anywhere."""

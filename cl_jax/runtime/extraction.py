@@ -10,8 +10,9 @@ import numpy as np
 
 from .answers import Answer, AnswerOptions, Entity, Extraction, Scored, Triple
 from .chunks import chunks
-from .documents import boundaries
+from .documents import boundaries, grammar
 from .errors import UserError, quote, warn
+from .limits import DIGITS
 from .markup import Plain
 from .names import NameFinder
 from .pipeline import Pipeline
@@ -19,6 +20,7 @@ from .records import sentences
 from .records.documents import Document, Mention, in_order
 from .records.entities import Span
 from .records.record import EntityTypes, Record
+from .records.references import References
 from .tokens.templates import TooLong
 
 # From sentences to the entities of each, in order of their starts.
@@ -31,6 +33,9 @@ _BETWEEN_PAUSES = 16
 _SENTENCES_AT_ONCE = 64
 _MOST_TYPES_NOTICED = 20
 _MOST_TYPE_PAIRS_KEPT = 10_000
+_LOW = "its score is under the threshold"
+_VETOED = "the verifier does not find it in the sentence"
+_OF_ANOTHER = "the sentence says that of another entity"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,17 +82,29 @@ class _Candidate(NamedTuple):
     head: Mention
     tail: Mention
     record: Record
+    evidence: str
+
+
+class _Doubt(NamedTuple):
+    """A pair's likeliest relation, and why it is not given, if it is not."""
+
+    best: Scored
+    reason: str
 
 
 class Extractor:
-    def __init__(self, pipeline: Pipeline, finding: Finding) -> None:
+    """With `explain`, a result also has the `entities` and the pairs that were `turned_down`."""
+
+    def __init__(
+        self, pipeline: Pipeline, finding: Finding, *, verify: bool = True, explain: bool = False
+    ) -> None:
         if not pipeline.pairs:
             raise UserError(
                 "extract needs a model of entity pairs, but this one reads plain texts."
             )
         self._pipeline = pipeline
         self._rules = pipeline.type_rules
-        self._finding = finding
+        self._finding, self._verify, self._explain = finding, verify, explain
         self._fitting: dict[EntityTypes, bool] = {}
         self._noticed_types: set[str] = set()
         for kind in self._finding.types.values():
@@ -120,19 +137,37 @@ class Extractor:
         results = [Analysis([], _without_triples(document)) for document in documents]
         # Offsets of listed entities count the text as it is.
         prepared = [Plain(d.text, as_it_is=d.mentions is not None) for d in documents]
+        references = [References(plain.text) for plain in prepared]
+        for document in (
+            d for d, plain in zip(documents, prepared, strict=True) if plain.has_table
+        ):
+            warn(f"{document.origin}: a table is read cell by cell, so no fact joins two cells.")
+        for result in results if self._explain else ():
+            result.extraction["entities"], result.extraction["turned_down"] = [], []
         for some in _steps(self._sentences(documents, prepared), _SENTENCES_AT_ONCE, pause):
             pipeline = copy.copy(self._pipeline)
             pipeline.documents = pipeline.documents and pipeline.documents.remembering()
             by_sentence = []
             for sentence, mentions in zip(some, self._mentions(pipeline, some), strict=True):
-                in_original = prepared[sentence.number].in_original
-                results[sentence.number].mentions.extend(map(in_original, mentions))
-                by_sentence.append(self._candidates(sentence, mentions))
+                plain, result = prepared[sentence.number], results[sentence.number]
+                result.mentions.extend(map(plain.in_original, mentions))
+                if self._explain:
+                    result.extraction["entities"] += [_entity(plain, m) for m in mentions]
+                by_sentence.append(
+                    self._candidates(sentence, mentions, references[sentence.number])
+                )
             for step in _whole_sentences(by_sentence, _BETWEEN_PAUSES if pause else _PAIRS_AT_ONCE):
-                answers = _answers(pipeline, [candidate.record for candidate in step], options)
-                for candidate, answer in zip(step, answers, strict=True):
-                    triples = _triples(prepared[candidate.document], candidate, answer)
-                    results[candidate.document].extraction["triples"].extend(triples)
+                records = [candidate.record for candidate in step]
+                answers = _answers(pipeline, records, options, self._verify)
+                for candidate, (answer, doubt) in zip(step, answers, strict=False):
+                    plain, found = (
+                        prepared[candidate.document],
+                        results[candidate.document].extraction,
+                    )
+                    found["triples"] += (_triple(plain, candidate, x) for x in _relations(answer))
+                    if self._explain and not answer["label"]:
+                        triple = _triple(plain, candidate, doubt.best)
+                        found["turned_down"].append({**triple, "reason": doubt.reason})
                 if pause:
                     pause()
         return results
@@ -161,12 +196,24 @@ class Extractor:
                 ]
             yield list(map(self._with_taught_type, mentions))
 
-    def _candidates(self, sentence: _Sentence, mentions: Sequence[Mention]) -> list[_Candidate]:
+    def _candidates(
+        self, sentence: _Sentence, mentions: Sequence[Mention], references: References
+    ) -> list[_Candidate]:
         number, document, span, _ = sentence
-        return [
-            _Candidate(number, *pair, sentences.record(document, span, pair))
-            for pair in sentences.pairs(document.origin, mentions, self._fit)
-        ]
+        if not (reference := references.next(span, mentions)):
+            pairs = sentences.pairs(document.origin, mentions, self._fit)
+            records = ((pair, sentences.record(document, span, pair)) for pair in pairs)
+            return [_Candidate(number, *pair, record, record.text) for pair, record in records]
+
+        def candidate(pair: sentences.Pair) -> _Candidate:
+            head, tail = (reference.entity if m == reference.stand_in else m for m in pair)
+            shown = [reference.sentence] * (reference.stand_in in pair) + [span]
+            evidence = " ".join(document.text[slice(*part)] for part in shown)
+            record = sentences.with_name(document, span, pair, reference)
+            return _Candidate(number, head, tail, record, evidence)
+
+        mentions = in_order([*mentions, reference.stand_in])
+        return list(map(candidate, sentences.pairs(document.origin, mentions, self._fit)))
 
     def _fit(self, head: Mention, tail: Mention) -> bool:
         types = head.type, tail.type
@@ -225,8 +272,12 @@ def _with_taught(named: Sequence[Mention], taught: Sequence[Mention]) -> list[Me
     return list(in_order(typed + apart))
 
 
-def _answers(pipeline: Pipeline, records: Sequence[Record], options: AnswerOptions) -> list[Answer]:
+def _answers(
+    pipeline: Pipeline, records: Sequence[Record], options: AnswerOptions, verify: bool
+) -> Iterator[tuple[Answer, _Doubt]]:
     """A pair whose entities are too long for the encoder is left out."""
+    if not pipeline.labels:
+        return
     try:
         assessed = pipeline.assess(records)
     except TooLong:
@@ -234,24 +285,47 @@ def _answers(pipeline: Pipeline, records: Sequence[Record], options: AnswerOptio
         for origin in {record.origin for record in records if record.fault}:
             warn(f"{origin}: a pair of entities is too long to read, and is left out.")
         assessed = pipeline.assess(records)
-    if pipeline.documents and pipeline.labels:
+    # A statement has the best chances of its pairs, and the verifier is asked about its first.
+    listed, first = np.zeros_like(assessed.probabilities), np.full(len(records), -1)
+    claims = list(records)
+    for rows, claim in grammar.statements(records):
+        claims[rows[0]] = claim
+        listed[rows], first[rows] = assessed.probabilities[rows].max(axis=0), rows[0]
+    chances = listed
+    if pipeline.documents and verify:
         fits = pipeline.type_rules.fits(pipeline.labels, (pair.types for pair in records))
-        fits &= np.array([[reason is None] for reason in assessed.reasons])
-        chances = pipeline.documents.verified(records, assessed.probabilities, fits)
-        assessed = dataclasses.replace(assessed, scores=chances, probabilities=chances)
-    return pipeline.answers(records, options, assessed)
-
-
-def _triples(document: Plain, candidate: _Candidate, answer: Answer) -> Iterator[Triple]:
-    best = [Scored(label=answer["label"], score=answer["score"])] if answer["label"] else []
-    for relation in answer.get("labels", best):
-        yield Triple(
-            head=_entity(document, candidate.head),
-            relation=relation["label"],
-            tail=_entity(document, candidate.tail),
-            score=relation["score"],
-            sentence=candidate.record.text,
+        fits &= [[first[row] == row and not reason] for row, reason in enumerate(assessed.reasons)]
+        chances = pipeline.documents.verified(claims, listed, fits)[first] * (first >= 0)[:, None]
+    thresholds = pipeline.rule.thresholds_of_triples(len(pipeline.labels))
+    if options.threshold is not None:
+        thresholds[:] = options.threshold
+    passing = np.where(chances.round(DIGITS) >= thresholds, chances, 0)
+    revised = dataclasses.replace(assessed, scores=passing, probabilities=passing)
+    lowest = options._replace(threshold=float(thresholds.min()))
+    for row, answer in enumerate(pipeline.answers(records, lowest, revised)):
+        column = np.maximum(assessed.probabilities[row], listed[row]).argmax()
+        reason = _VETOED if listed[row, column] >= thresholds[column] else _LOW
+        if first[row] < 0:
+            answer, reason = Answer(label=None, score=0.0), _OF_ANOTHER
+        best = Scored(
+            label=pipeline.labels[column], score=round(float(chances[row, column]), DIGITS)
         )
+        yield answer, _Doubt(best, answer.get("reason", reason))
+
+
+def _relations(answer: Answer) -> list[Scored]:
+    best = [Scored(label=answer["label"], score=answer["score"])] if answer["label"] else []
+    return answer.get("labels", best)
+
+
+def _triple(document: Plain, candidate: _Candidate, relation: Scored) -> Triple:
+    return Triple(
+        head=_entity(document, candidate.head),
+        relation=relation["label"],
+        tail=_entity(document, candidate.tail),
+        score=relation["score"],
+        sentence=candidate.evidence,
+    )
 
 
 def _steps(items: Iterable[Item], size: int, pause: Pause | None) -> Iterator[list[Item]]:

@@ -32,12 +32,20 @@ _MARKUP = rf"""
     | \u00ad\s* | [\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]
 """
 # A text's layout weighs its passages, so it stays. A document's only parts its sentences.
-_LAYOUT = r"""
+_ITEM = r"[ \t]*[-*+•][ \t]+([^\s.:!?*\[<&](?:[^\r\n:!?*\[<]{0,58}[^\s.:!?*\[<])?)[ \t\r]*(?:\n|\Z)"
+_ITEMS = re.compile(_ITEM)
+_TABLE = re.compile(r"^[ \t]*\|?[ :]*-{3,}[ :]*\|[-|: \t\r]*$|</td>", re.MULTILINE | re.IGNORECASE)
+_LAYOUT = (
+    rf"""
+    | (?P<list>:[ \t\r]*\n(?:[ \t\r]*\n)?(?:{_ITEM}){{2,40}})"""
+    r"""
+    | (?P<cell>\|)
     | (?P<paragraph>^[ \t]*[-*+•][ \t]+ | ^>?[ \t]*[-=]{3,}[ \t\r]*$)
     | (?P<heading>^\#{1,6}[ \t]+(?=(?P<title>.*)))
     | ^>[ \t]? | <?\bhttps?://[^\s<>]*[\w/]>?
     | (?-i:(?<=[a-zß-ÿ])-[ \t]*\r?\n[ \t]*(?=[a-zß-ÿ]))
 """
+)
 _FLAGS = re.VERBOSE | re.MULTILINE | re.IGNORECASE
 _OF_TEXT, _OF_DOCUMENT = re.compile(_MARKUP, _FLAGS), re.compile(_MARKUP + _LAYOUT, _FLAGS)
 _MAY_HAVE_MARKUP = re.compile(r"[<&*`\]]|[^\x00-\x7f]")
@@ -66,6 +74,7 @@ class Plain:
         self._parts: list[str] = []
         self._closed = {name.lower() for name in _CLOSING_TAG.findall(original)}
         self._is_page = original.lstrip().startswith("<") and any(map(_is_block, self._closed))
+        self.has_table = is_document and not as_it_is and bool(_TABLE.search(original))
         self._open_ended: set[str] = set()
         self._quote_depth = 0
         self._end_of_heading = len(original)
@@ -90,13 +99,26 @@ class Plain:
             return self._replace_tag(found)
         if kind == "comment":
             return self._after("-->", found) or self._kept(found)
+        if kind == "list":
+            return self._replace_list(found)
+        if kind == "cell" and not self.has_table:
+            return self._kept(found)
         if kind == "character":
             replacement = unicodedata.normalize("NFKC", html.unescape(found[0]))
-        elif kind in ("paragraph", "heading"):
+        elif kind in ("paragraph", "heading", "cell"):
             replacement = "\n\n"
         if kind == "heading":
             self._end_of_heading = found.end("title")
         self._add(replacement, *found.span(), is_copy=False)
+        return found.end()
+
+    def _replace_list(self, found: re.Match[str]) -> int:
+        """Short items end the sentence that leads to them."""
+        items, done = list(_ITEMS.finditer(self._original, *found.span())), found.start()
+        for item, before in zip(items, [" ", *[", "] * (len(items) - 2), " and "], strict=True):
+            self._add(before, done, item.start(1), is_copy=False)
+            self._copy(item.start(1), done := item.end(1))
+        self._add(".\n\n", done, found.end(), is_copy=False)
         return found.end()
 
     def _replace_tag(self, tag: re.Match[str]) -> int:

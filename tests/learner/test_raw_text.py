@@ -1,18 +1,23 @@
 """From a file as people write it to sentences, and from triples to one graph."""
 
 import csv
+import dataclasses
 import json
 
 import pytest
 
-from cl_jax import UserError
+from cl_jax import DataWarning, UserError
 from cl_jax.data import readers
 from cl_jax.learner import graph, graph_files
-from cl_jax.runtime.documents import boundaries
+from cl_jax.learner.storage.facts import Fact
+from cl_jax.learner.storage.table import Row, Table
+from cl_jax.runtime.documents import boundaries, grammar
 from cl_jax.runtime.markup import Plain
 from cl_jax.runtime.names import NameFinder
+from cl_jax.runtime.records import sentences
 from cl_jax.runtime.records.columns import ReadOptions
-from cl_jax.runtime.records.documents import Document, Mention
+from cl_jax.runtime.records.documents import Document, Mention, Relation
+from cl_jax.runtime.records.references import References
 from tests.data.test_readers import saved
 from tests.helpers import documents
 
@@ -125,3 +130,86 @@ def test_neo4js_files_have_labels_unchanged_values_and_bounded_evidence(tmp_path
     *cells, evidence = edge.split(",", 5)
     assert cells[3] == "3000" and len(edge) < 2**22
     assert len(json.loads(evidence[1:-1].replace('""', '"'))) > 100
+
+
+TYPES = {"Ann": "PER", "Bo": "PER", "Cy": "PER", "Acme": "ORG", "Kite": "ORG", "Oslo": "LOC"}
+TYPES["Lima"] = "LOC"
+
+
+def annotated(text):
+    return Document(text, "", mentions=tuple(NameFinder(TYPES.items())([text])[0]))
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("Ann is a cook. She runs Acme. It is in Oslo. She likes it.", ["Ann", "Acme", "Ann"]),
+        ("Bo was born in Oslo, the son of Cy. In 1990, he left.", ["Bo"]),
+        ("Ann met Bo. He lives in Oslo.", []),
+        ("Acme bought Kite. The company is in Oslo.", []),
+        ("Ann cooks. She sings. He lives in Oslo.", ["Ann"]),
+        ("Ann cooks. Bo says he lives in Oslo.", []),
+    ],
+)
+def test_a_pronoun_stands_for_the_one_entity_that_fits(text, meant):
+    follower = References(text)
+    found = [follower.next(*sentence) for sentence in sentences.with_mentions(annotated(text))]
+    assert [text[slice(*x.entity.span)] for x in found if x] == meant
+
+
+def test_a_relation_through_a_pronoun_is_taught_with_the_name():
+    document = annotated("Ann is a cook. She runs Acme.")
+    related = dataclasses.replace(document, relations=(Relation(*document.mentions, "runs"),))
+    (record,) = sentences.records(related)
+    assert record.marked() == "<e1>Ann</e1> runs <e2>Acme</e2>." and not record.across_sentences
+    assert record.as_written == "She runs Acme."
+
+
+@pytest.mark.parametrize(
+    ("text", "groups"),
+    [
+        ("Ann, Bo and Cy run Acme.", {"Ann run Acme.": 3}),
+        ("Acme is run by:\n\n- Ann\n- Bo\n", {"Acme is run by Ann.": 2}),
+        ("Ann and Bo run Acme and Kite, respectively.", {"Ann run Acme.": 2}),
+        ("Ann's father was born in Oslo.", {}),
+        ("The wife of Bo lives in Oslo.", {}),
+        ("Ann's house is in Oslo.", {"Ann's house is in Oslo.": 1}),
+    ],
+)
+def test_a_sentences_form_says_which_pairs_it_is_about(text, groups):
+    document = annotated(Plain(text).text.strip())
+    pairs = sentences.pairs("", document.mentions, lambda a, b: a.type == "PER" != b.type)
+    records = [sentences.record(document, (0, len(document.text)), pair) for pair in pairs]
+    assert {claim.text: len(rows) for rows, claim in grammar.statements(records)} == groups
+
+
+def test_a_table_gives_no_fact_across_cells_and_an_explanation_lists_what_was_found(extractor):
+    person, thing, *rest = documents(2, seed=1)[1]["tokens"]
+    with pytest.warns(DataWarning, match="a table is read cell by cell"):
+        (found,) = extractor.extract([f"| a | b |\n| --- | --- |\n| {person} | {' '.join(rest)} |"])
+    assert not found["triples"]
+    text = " ".join([person, thing, *rest])
+    (found,) = extractor.extract([text], explain=True, threshold=1.0)
+    assert {person, thing} <= {entity["text"] for entity in found["entities"]}
+    assert max(found["turned_down"], key=lambda triple: triple["score"])["tail"]["text"] == thing
+
+
+def test_variants_of_a_name_are_one_node_with_the_fullest_and_none_is_joined_to_itself():
+    def names(*heads, **options):
+        return sorted(node.name for node in graph.build([result(*heads, **options)]).nodes)[1:]
+
+    assert names("The Acme", "Acme Ltd.", "Acme", "Acme") == ["Acme Ltd."]
+    assert names("Jo Day", "Jo K. Day", "Day") == ["Jo K. Day"]
+    assert names("Jo Day", "Jo K. Day", "Jo L. Day") == ["Jo Day", "Jo K. Day", "Jo L. Day"]
+    itself = result("Jo")
+    itself["triples"][0]["tail"] = itself["triples"][0]["head"]
+    assert graph.build([itself]) == ([], [])
+
+
+def test_one_stray_annotation_does_not_widen_a_relations_types():
+    def table(heads):
+        facts = (Fact(frozenset({"runs"}), types=((head,), ("ORG",))) for head in heads)
+        return Table({bytes([n]): Row((fact,)) for n, fact in enumerate(facts)})
+
+    assert table(["PER"] * 12 + ["LOC"]).type_rules.joins["runs"][0] == ["PER"]
+    assert table(["PER"] * 3 + ["LOC"]).type_rules.joins["runs"][0] == ["LOC", "PER"]

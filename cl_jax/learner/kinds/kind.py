@@ -33,7 +33,7 @@ class Choices:
     email: bool = False
     several_labels: bool = False
     relations: bool = False
-    verify: bool = True
+    verify: bool | str = True
 
 
 class Lesson(NamedTuple):
@@ -135,8 +135,8 @@ class Kind(abc.ABC):
             raise UserError("--email is for plain texts, not entity pairs.")
         if choices.relations and not settings.pairs:
             raise UserError("The model reads plain texts. Start a new one for relations.")
-        if not choices.verify:
-            raise UserError("--no-verify is for a new model of annotated documents.")
+        if choices.verify is not True:
+            raise UserError("--no-verify and --verifier are for a new model of documents.")
         for flag, is_asked, is_stored in (
             ("--keep-rows", choices.keep_rows, settings.keeps_rows),
             ("--email", choices.email, settings.email),

@@ -21,7 +21,8 @@ DEFAULT_ENCODERS = {
 # It is BERT-base after training on names, and is also the default tagger.
 ENCODER_OF_DOCUMENTS = "dslim/bert-base-NER"
 VERIFIER = "cross-encoder/nli-MiniLM2-L6-H768"
-LICENCES = {VERIFIER: "the Apache 2.0", "FacebookAI/roberta-large-mnli": "the MIT"}
+_LARGE_VERIFIER = "FacebookAI/roberta-large-mnli"
+LICENCES = {VERIFIER: "the Apache 2.0", _LARGE_VERIFIER: "the MIT"}
 PRESETS = {
     "text": {
         "fast": DEFAULT_ENCODERS["text"],
@@ -67,12 +68,20 @@ def choose(
     return EncoderRecord(name, revision, hashes, recipe)
 
 
-def verifier_beside(encoder: EncoderRecord) -> EncoderRecord | None:
-    """It reads only English. Whoever names a folder as the encoder may have no hub to ask."""
+def verifier_beside(encoder: EncoderRecord, asked: bool | str) -> EncoderRecord | None:
+    """The default reads only English. Whoever names a folder as the encoder may have no hub."""
+    if isinstance(asked, str):
+        return choose(verifier_name(asked), None, (), pairs=True)
     needs_only_folders = encoder.revision is None and not Path(VERIFIER).is_dir()
-    if needs_only_folders or "multilingual" in encoder.name:
+    if not asked or needs_only_folders or "multilingual" in encoder.name:
         return None
     return choose(VERIFIER, None, (), pairs=True)
+
+
+def verifier_name(asked: str) -> str:
+    folder = Path(os.path.expanduser(asked))
+    presets = {"fast": VERIFIER, "accurate": _LARGE_VERIFIER}
+    return presets.get(asked) or (str(folder.resolve()) if folder.is_dir() else asked)
 
 
 def find(record: EncoderRecord, pairs: bool, copy: str | None) -> Path:

@@ -17,6 +17,7 @@ from cl_jax.runtime.records.record import EntityTypes, Record
 
 FEATURE = "feature"
 BOILERPLATE = "boilerplate"
+_ENOUGH_TO_TELL, _STRAY_SHARE = 10, 0.04
 
 
 class KeptText(NamedTuple):
@@ -193,14 +194,20 @@ class Table(Mapping[bytes, Row]):
         joins = {}
         for label, digests in sorted(self.members.items()):
             sides = zip(*(self._rows[digest].verdict.types for digest in digests), strict=True)
-            joined = [
-                sorted(set().union(*side)) if 2 * sum(map(bool, side)) >= len(side) else []
-                for side in sides
-            ]
+            joined = list(map(_usual_types, sides))
             if any(joined):
                 joins[label] = joined
         seen = {kind for row in self._rows.values() for side in row.verdict.types for kind in side}
         return TypeRules(joins, sorted(seen | self.entity_counts.keys()))
+
+
+def _usual_types(rows: Sequence[tuple[str, ...]]) -> list[str]:
+    """Among many rows, a type that one or a very few have is a slip of the annotation."""
+    if 2 * (typed := sum(map(bool, rows))) < len(rows):
+        return []
+    counts = collections.Counter(kind for row in rows for kind in row)
+    stray = max(_STRAY_SHARE * typed, 1) if typed >= _ENOUGH_TO_TELL else 0
+    return sorted(kind for kind, n in counts.items() if n > stray or n == max(counts.values()))
 
 
 def context_of(text: str) -> int:

@@ -238,7 +238,8 @@ class Draft:
         if row.facts and row.arrays:  # An old format's context stays, or the row would seem new.
             return dataclasses.replace(row, text=kept)
         gap = float(np.float32(record.gap()))
-        return dataclasses.replace(row, context=context_of(record.text), gap=gap, text=kept)
+        context = context_of(record.as_written or record.text)
+        return dataclasses.replace(row, context=context, gap=gap, text=kept)
 
     def _require_listed(self, record: Record) -> None:
         if not self.classes.closed:

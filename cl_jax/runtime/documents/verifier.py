@@ -1,5 +1,6 @@
 """The second reader: an entailment model, which says whether a sentence states a triple."""
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -26,13 +27,12 @@ _CLEARLY_MORE = 2.0
 class Wording(NamedTuple):
     """How a relation is said, such as `{head} work for {tail}.`, and what an answer is worth.
 
-    Log-odds of entailment e add slope (e - midpoint) to a triple's own, but at most `most_gain`.
+    Log-odds of entailment e under the midpoint take slope (midpoint - e) from a triple's own.
     """
 
     text: str
     slope: float
     midpoint: float
-    most_gain: float
 
 
 class Verifier(NamedTuple):
@@ -68,7 +68,7 @@ class Verifier(NamedTuple):
         fits: np.ndarray,
         wordings: Sequence[Wording | None],
     ) -> np.ndarray:
-        """Revises `[pairs, relations]` chances. A sentence's pairs must come together.
+        """Lowers `[pairs, relations]` chances. A sentence's pairs must come together.
 
         If the sentence clearly says a triple the other way round, that pair takes its chance.
         """
@@ -77,7 +77,7 @@ class Verifier(NamedTuple):
         mirror = np.where(np.array(mirrors) < 0, np.arange(len(pairs)), mirrors)
         is_likely = chances >= _LEAST_CHANCE_CHECKED
         is_asked = (is_likely | is_likely[mirror]) & fits & [own is not None for own in wordings]
-        known = [wording or Wording("", 0.0, 0.0, 0.0) for wording in wordings]
+        known = [wording or Wording("", 0.0, 0.0) for wording in wordings]
         said = np.full(chances.shape, np.nan)
         said[is_asked] = self.entailment(
             [(pairs[row], known[column].text) for row, column in np.argwhere(is_asked)]
@@ -86,9 +86,9 @@ class Verifier(NamedTuple):
         own = np.log(chances.clip(1e-9)) - np.log((1 - chances).clip(1e-9))
         lead = said - said[mirror]
         odds = np.where(lead > _CLEARLY_MORE, np.maximum(own, own[mirror]), own)
-        slopes, midpoints, most_gains = np.array([wording[1:] for wording in known]).T
+        slopes, midpoints = np.array([wording[1:] for wording in known]).T
         evidence = said - midpoints + np.where(lead < -_CLEARLY_MORE, 2 * lead, 0)
-        odds += np.minimum(slopes * evidence, most_gains)
+        odds += np.minimum(slopes * evidence, 0)
         revised = np.where(np.isnan(said), chances, logistic(np.nan_to_num(odds)))
         is_question = np.array([[bool(_QUESTION.search(pair.text[-8:]))] for pair in pairs])
         return np.where(is_question, logistic(own + _ODDS_OF_QUESTION) * fits, revised)
@@ -98,10 +98,20 @@ def has_slots(text: str) -> bool:
     return set(_SLOT.findall(text)) == {"head", "tail"}
 
 
-def _premise_and_claim(pair: Record, wording: str) -> tuple[str, str]:
+def stated(pair: Record, wording: str) -> Record:
+    """Gives the pair in a sentence that says the wording, and nothing else."""
     assert pair.entities
     names = dict(zip(("head", "tail"), (pair.text[slice(*e)] for e in pair.entities), strict=True))
+    text, spans = "", {}
+    for number, part in enumerate(_SLOT.split(wording)):
+        if number % 2:
+            spans[part] = len(text), len(text) + len(names[part])
+        text += names[part] if number % 2 else part
+    return dataclasses.replace(pair, text=text, entities=(spans["head"], spans["tail"]))
+
+
+def _premise_and_claim(pair: Record, wording: str) -> tuple[str, str]:
+    assert pair.entities
     start, end = min(pair.entities)[0], max(end for _, end in pair.entities)
     premise = pair.text[max(start - _CONTEXT, 0) : end + _CONTEXT]
-    claim = _SLOT.sub(lambda slot: names[slot[1]], wording)
-    return " ".join(premise.split()), " ".join(claim.split())
+    return " ".join(premise.split()), " ".join(stated(pair, wording).text.split())

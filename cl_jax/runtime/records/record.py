@@ -29,6 +29,7 @@ class Record:
       fault: why the row could not be read, if it was to be passed on all the same.
       labels: all its labels, where a row may have several. `label` is then the first, if any.
       across_sentences: whether it is a document's relation between entities of two sentences.
+      as_written: the sentence, if `text` has a name in place of one of its pronouns.
     """
 
     text: str
@@ -42,6 +43,7 @@ class Record:
     fault: str | None = None
     labels: tuple[str, ...] | None = None
     across_sentences: bool = False
+    as_written: str = ""
 
     @classmethod
     def of_text(cls, text: str) -> "Record":

@@ -12,6 +12,7 @@ from ..errors import warn
 from .documents import Document, Mention
 from .entities import Span
 from .record import Record
+from .references import Reference, References
 
 Pair = tuple[Mention, Mention]
 _LONGEST = limits.SENTENCE_CHARACTERS
@@ -129,15 +130,49 @@ def record(document: Document, sentence: Span, pair: Pair, label: str = "") -> R
     )
 
 
+def with_name(document: Document, sentence: Span, pair: Pair, reference: Reference) -> Record:
+    """Gives a pair's record, with the entity's name in place of the words that stand for it."""
+    (start, end), (first, last) = sentence, reference.words
+    name, text = document.text[slice(*reference.entity.span)], document.text
+    growth = len(name) - (last - first)
+    head, tail = (
+        (m.start - start + growth * (m.start >= last), m.end - start + growth * (m.end >= last))
+        for m in pair
+    )
+    return dataclasses.replace(
+        record(document, sentence, pair),
+        text=text[start:first] + name + text[last:end],
+        entities=(head, tail),
+        as_written=text[start:end],
+    )
+
+
 def records(document: Document) -> Iterator[Record]:
     """Yields a record for each relation, and one without a label for each other pair."""
     annotated = with_mentions(document)
     sentences = [sentence for sentence, _ in annotated]
     starts = [start for start, _ in sentences]
-    related = set()
+    related, follower = set(), References(document.text)
+    references = {sentence: follower.next(sentence, mentions) for sentence, mentions in annotated}
+
+    def is_meant(mention: Mention, reference: Reference) -> bool:
+        names = (document.text[slice(*m.span)].split() for m in (mention, reference.entity))
+        return mention.id == reference.entity.id if mention.id else {*next(names)} <= {*next(names)}
+
+    def through_pronoun(head: Mention, tail: Mention) -> Record | None:
+        for near, far in ((tail, head), (head, tail)):
+            sentence = sentences[bisect.bisect(starts, near.start) - 1]
+            if (reference := references[sentence]) and is_meant(far, reference):
+                pair = (reference.stand_in, near) if far is head else (near, reference.stand_in)
+                return with_name(document, sentence, pair, reference)
+        return None
+
     for head, tail, label in dict.fromkeys(document.relations):
         first, last = sorted(sentences[bisect.bisect(starts, m.start) - 1] for m in (head, tail))
         related.add((head.span, tail.span))
+        if first != last and (pair := through_pronoun(head, tail)):
+            yield dataclasses.replace(pair, label=label)
+            continue
         pair = record(document, (first[0], last[1]), (head, tail), label)
         yield dataclasses.replace(pair, across_sentences=first != last)
     for sentence, mentions in annotated:

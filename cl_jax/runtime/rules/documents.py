@@ -27,6 +27,8 @@ class DocumentsRule(Rule):
         one chance between them.
       sample: a checksum of all that the relations' first stage was fitted on.
       wordings: for each relation, how the verifier is asked about it; empty without a verifier.
+      verified_threshold: what `extract` asks of a relation that has a wording, in place of the
+        fitted threshold. It is lower, since the verifier turns most of the false ones down.
     """
 
     name = "documents"
@@ -37,12 +39,14 @@ class DocumentsRule(Rule):
     together: Sequence[Sequence[int]] = ()
     sample: str = ""
     wordings: Sequence[Wording | None] = ()
+    verified_threshold: float | None = None
 
     def parts(self) -> tuple[Json, Arrays]:
         recognizer, arrays = self.entities.stored() if self.entities else (None, {})
         if self.relations:
             arrays |= self.relations.to_arrays("relations.")
         values = {key: getattr(self, key) for key in ("slope", "midpoint", "together", "sample")}
+        values |= {"verified_threshold": self.verified_threshold}
         return values | {"recognizer": recognizer, "wordings": self.wordings}, arrays
 
     @classmethod
@@ -51,9 +55,15 @@ class DocumentsRule(Rule):
         return {
             "entities": recognizer and Recognizer.restored(recognizer, arrays),
             "relations": Quadratic.from_arrays(relations) if relations else None,
-            "wordings": [own and Wording(*own) for own in values.get("wordings", ())],
+            "wordings": [own and Wording(*own[:3]) for own in values.get("wordings", ())],
+            "verified_threshold": values.get("verified_threshold"),
             **{key: values[key] for key in ("slope", "midpoint", "together", "sample")},
         }
+
+    def thresholds_of_triples(self, relations: int) -> np.ndarray:
+        if self.target or self.verified_threshold is None:
+            return super().thresholds_of_triples(relations)
+        return np.where(list(map(bool, self.wordings)), self.verified_threshold, self.threshold)
 
     def points(self, features: np.ndarray) -> np.ndarray:
         return unit(self._standardized(features) if self.relations else features)

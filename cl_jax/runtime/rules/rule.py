@@ -161,6 +161,10 @@ class Rule(abc.ABC):
         """Gives a text's `[classes]` scores or chances from its passages', the best first."""
         return values[0]
 
+    def thresholds_of_triples(self, relations: int) -> np.ndarray:
+        """Gives each relation's usual threshold in extraction."""
+        return np.full(relations, self.threshold)
+
     def threshold_for(self, options: AnswerOptions) -> float:
         if not options.abstain:
             return 0.0

@@ -14,7 +14,7 @@ from cl_jax.runtime.documents.verifier import Verifier, Wording
 from cl_jax.runtime.records.record import Record
 from tests.helpers import assert_close, documents
 
-WORDING = Wording("{head} owns {tail}.", slope=1.0, midpoint=0.0, most_gain=1.0)
+WORDING = Wording("{head} owns {tail}.", slope=1.0, midpoint=0.0)
 
 
 def pair(text, head, tail):

@@ -97,8 +97,8 @@ def _learnable(lesson: Lesson) -> list[Record]:
     if across:
         warn(
             f"{plural(len(across), 'relation joins', 'relations join')} entities of different "
-            f"sentences; see {across[0].origin}. `extract` works within a sentence, so those are "
-            "not taught."
+            f"sentences; see {across[0].origin}. `extract` follows only a pronoun to another "
+            "sentence, so those are not taught."
         )
     return [record for record in lesson.records if not record.across_sentences]
 

@@ -26,13 +26,17 @@ from cl_jax.learner.storage.version import DEFAULT_METHOD, Settings, Version
 from cl_jax.runtime.answers import Answer
 from cl_jax.runtime.documents.reading import PRESENT_READING
 from cl_jax.runtime.errors import UserError
+from cl_jax.runtime.limits import DIGITS
 from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.rules import DocumentsRule, Rule
+from cl_jax.runtime.rules.rule import Expected
 
 if TYPE_CHECKING:
     from cl_jax.learner.loading.jax_encoder import JaxEncoder
 
 _GUESSES = 3
+# A triple needs two entities, but those in triples are found more often than the others.
+_ENTITIES_A_TRIPLE = 1.5
 _TRAINING_METHOD = "agckd_plus"
 # The settings of that method which documents use, and where their defaults differ.
 _TRAINING_SETTINGS = "learning_rate", "weight_decay", "first_epochs", "epochs", "correction"
@@ -56,7 +60,7 @@ class Documents(Kind):
             encoder, choices.prefix, lesson.samples(), pairs=True, english=english
         )
         stored: dict[str, Any] = {"reading": PRESENT_READING}
-        if verifier := choices.verify and presets.verifier_beside(record):
+        if verifier := presets.verifier_beside(record, choices.verify):
             stored["verifier"] = {k: getattr(verifier, k) for k in ("name", "revision", "sha256")}
         return Settings(
             self.name,
@@ -76,6 +80,9 @@ class Documents(Kind):
             )
         if not choices.verify and "verifier" in settings.kind_settings:
             raise UserError("The model was started without --no-verify. Start a new one.")
+        stored = settings.kind_settings.get("verifier", {}).get("name")
+        if isinstance(choices.verify, str) and presets.verifier_name(choices.verify) != stored:
+            raise UserError(f"The model's verifier is {stored}. Start a new one to change it.")
         super().require(dataclasses.replace(choices, verify=True), settings)
 
     def after_migration(self, settings: Settings) -> dict[str, Any]:
@@ -101,7 +108,10 @@ class Documents(Kind):
         version = edit.after.replace(table=table)
         if "verifier" not in version.settings.kind_settings:
             return version
-        return version.replace(table=wordings.with_answers(version, edit.at_hand))
+        version = version.replace(table=wordings.with_answers(version, edit.at_hand))
+        plain = wordings.to_state(version, edit.at_hand)
+        stated = zip(plain, features.read(version, encoder, [], [*plain.values()]), strict=True)
+        return version.replace(table=version.table.with_arrays(wordings.STATED, stated))
 
     def fit(self, version: Version, encoder: Encoder) -> Rule:
         earlier = cast(DocumentsRule, version.rule)
@@ -111,9 +121,12 @@ class Documents(Kind):
         rule = relations.fit(version, features.pair_parts(encoder), earlier).replace(
             entities=recognizer
         )
+        if rule.expected and recognizer:
+            rule = rule.replace(expected=_from_raw_text(rule.expected, recognizer.f1))
         if "verifier" not in version.settings.kind_settings:
             return rule
-        return rule.replace(wordings=wordings.fit(version, recognizer.f1 if recognizer else 1.0))
+        lower = round(wordings.VERIFIED_SHARE_OF_THRESHOLD * rule.fitted_threshold, DIGITS)
+        return rule.replace(wordings=wordings.fit(version), verified_threshold=lower)
 
     def pipeline(self, version: Version, encoder: Encoder) -> ModelPipeline:
         reader = features.reader(version, encoder)
@@ -166,3 +179,11 @@ class Documents(Kind):
                 guesses = [names[c] for c in np.argsort(-scores, kind="stable")[:_GUESSES]]
                 margin = float(scores.max() - scores[holds].max())
                 yield Doubt(records[digest], table[digest].labels[0], guesses, margin)
+
+
+def _from_raw_text(given: Expected, entity_f1: float) -> Expected:
+    def lowered(value: float) -> float:
+        return round(value * float(entity_f1**_ENTITIES_A_TRIPLE), 1)
+
+    by_class = [value and lowered(value) for value in given.by_class]
+    return Expected("F1 from raw text", lowered(given.overall), by_class)

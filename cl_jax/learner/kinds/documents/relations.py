@@ -14,6 +14,7 @@ from cl_jax.learner.fitting.threshold import Tried
 from cl_jax.learner.kinds import labelled
 from cl_jax.learner.kinds.documents import quadratic
 from cl_jax.learner.kinds.documents.quadratic import FEWEST_UNSEEN, TRAINED, Problem
+from cl_jax.learner.kinds.documents.wordings import STATED
 from cl_jax.learner.storage.table import FEATURE
 from cl_jax.learner.storage.version import Version
 from cl_jax.runtime.documents.passes import Part
@@ -55,9 +56,14 @@ class Pairs(NamedTuple):
         return cls(digests, holds, checked | is_related, fits | is_related)
 
     def problem(self, version: Version, center: np.ndarray, scale: np.ndarray) -> Problem:
-        rows = (version.table.stacked(FEATURE, self.digests, len(center)) - center) * scale
-        sentences = np.array([version.table[digest].context for digest in self.digests])
-        return Problem(rows, self.holds, self.checked, sentences)
+        """After the pairs come some related ones again, in their relation's plain wording."""
+        table = version.table
+        stated = [n for n, digest in enumerate(self.digests) if STATED in table[digest].arrays]
+        again = table.stacked(STATED, [self.digests[n] for n in stated], len(center))
+        rows = np.concatenate([table.stacked(FEATURE, self.digests, len(center)), again])
+        places = [*range(len(self.digests)), *stated]
+        sentences = np.array([table[self.digests[n]].context for n in places])
+        return Problem((rows - center) * scale, self.holds[places], self.checked[places], sentences)
 
 
 def fit(version: Version, parts: Sequence[Part], earlier: DocumentsRule) -> DocumentsRule:
@@ -66,7 +72,8 @@ def fit(version: Version, parts: Sequence[Part], earlier: DocumentsRule) -> Docu
     if not sample.holds.any():
         return DocumentsRule()
     share = np.array(version.settings.none_share or 0)
-    checksum = quadratic.checksum(*sample.digests, *sample[1:], share)
+    stated = version.table.having(STATED, sample.digests)
+    checksum = quadratic.checksum(*sample.digests, *stated, *sample[1:], share)
     if earlier.relations and earlier.sample == checksum:
         rule = earlier.replace(relations=quadratic.only_first_stage(earlier.relations))
     else:
@@ -112,6 +119,7 @@ def first_stage(
     offsets = pairs.holds.sum(axis=0) / np.maximum(typical.sum(axis=0), 1)
     problem = pairs.problem(version, center, scale)
     scorer, held_out = quadratic.first_stage(problem, (center, scale), offsets, _PENALTY)
+    held_out = held_out[: len(pairs.digests)]
 
     # Each pair is tried on its best relation, as when it is answered.
     is_unseen = np.array([TRAINED not in version.table[digest].arrays for digest in pairs.digests])

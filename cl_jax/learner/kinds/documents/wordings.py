@@ -15,19 +15,21 @@ from cl_jax.learner.loading import verifier
 from cl_jax.learner.storage.classes import ClassEntry
 from cl_jax.learner.storage.table import Table
 from cl_jax.learner.storage.version import Version
-from cl_jax.runtime.documents.verifier import Wording, has_slots
+from cl_jax.runtime.documents.verifier import Wording, has_slots, stated
 from cl_jax.runtime.records.record import Record
 
 _ANSWERS = "entailment"
-_PAIRS_TRIED = 20
+STATED = "stated"
+_PAIRS_TRIED, _PAIRS_STATED = 20, 12
 # Before any pair is tried, true ones are taken to have these mean log-odds, as if from so many.
 _USUAL_ODDS = {"described": 3.0, "forward": 2.0, "backward": -2.0}
 _PAIRS_OF_PRIOR = 2
-# These were chosen on training sentences of CoNLL04 and SciERC.
+# These were chosen on training sentences of CoNLL04 and Re-DocRED.
 _ODDS_OF_FALSE = -1.0
 _SLOPE = 1.0
-# It cannot see that an entity is wrong, so what it may add grows with the recognizer's F1.
-_MOST_GAIN_BY_F1 = (0.55, 0.75), (0.0, 1.5)
+# An answer costs a triple something unless it lies so far above halfway from false to true.
+_MARGIN = 2.5
+VERIFIED_SHARE_OF_THRESHOLD = 0.45
 # It is believed fully from this mean on, and not at all from zero down, where a code lies.
 _ODDS_OF_TRUST = 1.0
 
@@ -68,12 +70,22 @@ def with_answers(version: Version, at_hand: Mapping[bytes, Record]) -> Table:
     return table.with_arrays(_ANSWERS, stored)
 
 
-def fit(version: Version, entity_f1: float) -> list[Wording | None]:
-    gain = round(float(np.interp(entity_f1, *_MOST_GAIN_BY_F1)), 3)
-    return [_best(version.table, entry, gain) for entry in version.classes.by_name.values()]
+def to_state(version: Version, at_hand: Mapping[bytes, Record]) -> dict[bytes, Record]:
+    """Puts each relation's first pairs in its plain wording, which real prose seldom has."""
+    table, found = version.table, {}
+    records = table.by_digest(at_hand)
+    for name, wording in zip(version.classes.names(), fit(version), strict=True):
+        for digest in table.having(_ANSWERS, table.members.get(name, ()))[:_PAIRS_STATED]:
+            if wording and digest in records and STATED not in table[digest].arrays:
+                found[digest] = stated(records[digest], wording.text)
+    return found
 
 
-def _best(table: Table, entry: ClassEntry, most_gain: float) -> Wording | None:
+def fit(version: Version) -> list[Wording | None]:
+    return [_best(version.table, entry) for entry in version.classes.by_name.values()]
+
+
+def _best(table: Table, entry: ClassEntry) -> Wording | None:
     """A wording from before a rename still serves, if most of the pairs were asked with it.
 
     Once pairs have been tried, only a wording that the user spelt out goes without a trial.
@@ -98,7 +110,7 @@ def _best(table: Table, entry: ClassEntry, most_gain: float) -> Wording | None:
     if mean <= 0:
         return None
     slope = _SLOPE * min(mean / _ODDS_OF_TRUST, 1)
-    return Wording(text, round(slope, 3), round((mean + _ODDS_OF_FALSE) / 2, 3), most_gain)
+    return Wording(text, round(slope, 3), round((mean + _ODDS_OF_FALSE) / 2 + _MARGIN, 3))
 
 
 def _answers(table: Table, digest: bytes) -> dict[str, float]:

@@ -1,0 +1,87 @@
+"""What a sentence's form says of its pairs, whatever the relation. It knows only English."""
+
+import collections
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+
+from ..records.entities import Span
+from ..records.record import Record
+
+_COMMA = re.compile(r"\s*,\s*(the )?")
+_AND = re.compile(r"\s*,?\s*(and|&) (the )?")
+_RESPECTIVELY = re.compile(r",? respectively\b")
+# Each names another person or body than its owner.
+_OTHER = (
+    r"(?:[a-z-]+ ){0,2}(?:\w*(?:father|mother|son|daughter|brother|sister|parent|child)|children"
+    r"|wife|husband|widow|spouse|partner|uncle|aunt|cousin|nephew|niece|friend|neighbou?r|teacher"
+    r"|student|assistant|lawyer|doctor|boss|colleague|employer|employee|successor|predecessor|rival"
+    r"|competitor|supplier|customer|client|subsidiary|owner|\w*-?founder|chairman|president"
+    r"|director|manager|spokes\w+)s?"
+)
+_ITS_NAME = r"(?: ?, [^,]{1,60},|(?: [A-Z]\w*){1,4})?"
+_VERB = re.compile(r" (?=(?:is|was|are|were|ha[sd]|have|[a-z]+ed|lives?|works?|runs?|owns?)\b)")
+_OWNS_SUBJECT = re.compile(rf" ?['\u2019]s? {_OTHER}{_ITS_NAME}{_VERB.pattern}")
+_SUBJECT_OF = re.compile(rf"\b(?:[Tt]he|[Aa]n?|[Oo]ne) {_OTHER} of (?:the )?$")
+_IS = re.compile(r"(?:is|was|are|were) (?:the )?")
+
+
+def statements(pairs: Sequence[Record]) -> Iterator[tuple[list[int], Record]]:
+    """Groups the places of pairs of which a sentence says the same, as of a list's members.
+
+    Each group comes with its first pair, in a sentence without the other members. A pair that its
+    sentence cannot be about is in no group. A sentence's pairs must come together.
+    """
+    for text, group in itertools.groupby(enumerate(pairs), lambda item: item[1].text):
+        ends = {row: pair.entities for row, pair in group if pair.entities}
+        types = {end: pairs[row].types[side] for row in ends for side, end in enumerate(ends[row])}
+        lists = {member: members for members in _lists(text, types) for member in members}
+        in_order = bool(_RESPECTIVELY.search(text))
+        alike: dict[object, list[int]] = collections.defaultdict(list)
+        for row, (head, tail) in ends.items():
+            heads, tails = lists.get(head, (head,)), lists.get(tail, (tail,))
+            is_crossed = len(heads) == len(tails) and heads.index(head) != tails.index(tail)
+            is_itself = text[slice(*head)] == text[slice(*tail)]
+            if heads == tails and not is_itself:
+                alike[row].append(row)
+            elif not ((in_order and is_crossed) or is_itself or _is_of_another(text, head, tail)):
+                alike[heads, tails].append(row)
+        for rows in alike.values():
+            head, tail = (lists.get(end, (end,)) for end in ends[rows[0]])
+            yield rows, pairs[rows[0]] if head == tail else _alone(pairs[rows[0]], head, tail)
+
+
+def _alone(pair: Record, heads: Sequence[Span], tails: Sequence[Span]) -> Record:
+    """Cuts each list down to the pair's member of it."""
+    assert pair.entities
+    text, done, moved = "", 0, {}
+    for members, end in sorted(zip((heads, tails), pair.entities, strict=True)):
+        if members[0][0] < done or len(heads) == len(tails) == 1:
+            return pair
+        text += pair.text[done : members[0][0]]
+        moved[end] = len(text), len(text) + end[1] - end[0]
+        text, done = text + pair.text[slice(*end)], members[-1][1]
+    head, tail = (moved[end] for end in pair.entities)
+    text += _RESPECTIVELY.sub("", pair.text[done:])
+    return dataclasses.replace(pair, text=text, entities=(head, tail))
+
+
+def _lists(text: str, types: dict[Span, str | None]) -> Iterator[tuple[Span, ...]]:
+    """Finds `A, B and C`, all of one type."""
+    members: list[Span] = []
+    for span in sorted(types):
+        is_alike = members and types[members[-1]] == types[span]
+        gap = text[members[-1][1] : span[0]] if is_alike else "."
+        if _AND.fullmatch(gap):
+            yield *members, span
+        members = [*members, span] if _COMMA.fullmatch(gap) else [span]
+
+
+def _is_of_another(text: str, *ends: Span) -> bool:
+    """In `Ann's father was born in Oslo`, what follows the verb is not said of Ann."""
+    first, second = sorted(ends)
+    verb = _OWNS_SUBJECT.match(text, first[1])
+    if not verb and _SUBJECT_OF.search(text[max(first[0] - 60, 0) : first[0]]):
+        verb = _VERB.match(text, first[1])
+    return bool(verb and verb.end() < second[0] and not _IS.fullmatch(text, verb.end(), second[0]))
