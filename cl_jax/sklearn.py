@@ -148,5 +148,5 @@ def _label_lists(y: Any) -> tuple[np.ndarray, list[tuple[str, ...]]]:
 
 def _names(labels: np.ndarray) -> list[str]:
     """1 and 1.0 are one class to scikit-learn."""
-    plain = (int(own) if isinstance(own, float) else own for own in labels.tolist())
-    return [class_name(own).strip() for own in plain]
+    plain = (int(label) if isinstance(label, float) else label for label in labels.tolist())
+    return [class_name(label).strip() for label in plain]

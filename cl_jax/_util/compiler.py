@@ -6,7 +6,6 @@ import os
 import re
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -15,7 +14,6 @@ from typing import Any, Literal
 import jax
 
 from cl_jax._util import process
-from cl_jax.runtime.errors import UserError
 
 Options = Mapping[str, bool | int | str]
 Precision = Literal["default", "high", "highest"]
@@ -23,7 +21,6 @@ Precision = Literal["default", "high", "highest"]
 # Left to tune its kernels, XLA takes minutes over one program on an H100, and seconds without.
 _GPU_OPTIONS: Options = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
 _PREFIX = "cl_jax_"
-_DAMAGED = rf"Error reading persistent compilation cache entry for '(\w*{_PREFIX}\w+)'"
 _QUIET_SECONDS = 5.0
 _background = ThreadPoolExecutor(8, "cl_jax_compiler")
 _unknown_options: set[str] = set()
@@ -115,22 +112,16 @@ class Program:
 
     def _compile(self, args: tuple[Any, ...]) -> jax.stages.Compiled:
         with _announced(self._name), process.compile_cache():
-            lowered, repairs = self._staged.lower(*args), 0
+            lowered = self._staged.lower(*args)
             while True:
                 left_out = _unknown_options | _users_flags()
                 options = {k: value for k, value in self._options.items() if k not in left_out}
-                # JAX only warns of a damaged cache entry, and never writes over it.
-                warnings.filterwarnings("error", _DAMAGED)
                 try:
                     return lowered.compile(options or None)
                 except jax.errors.JaxRuntimeError as error:
                     if not (refused := {name for name in options if name in str(error)}):
                         raise
                     _unknown_options.update(refused)
-                except UserWarning as warning:
-                    if not (damaged := re.match(_DAMAGED, str(warning))):
-                        raise
-                    _discard_cached(damaged[1], repairs := repairs + 1)
 
 
 def _signature(args: tuple[Any, ...]) -> Hashable:
@@ -143,15 +134,6 @@ def _users_flags() -> set[str]:
     if flags and not flags.startswith("--") and os.path.isfile(flags):  # XLA takes a file too.
         flags = Path(flags).read_text(encoding="utf-8")
     return set(re.findall(r"--(\w+)", flags))
-
-
-def _discard_cached(module: str, attempt: int) -> None:
-    folder = Path(jax.config.values["jax_compilation_cache_dir"])
-    if attempt > 3:
-        raise UserError(f"The compile cache {folder} is damaged and cannot be mended. Delete it.")
-    for path in folder.glob(f"{module}-*"):
-        with contextlib.suppress(OSError):
-            path.unlink()
 
 
 @contextlib.contextmanager

@@ -22,8 +22,8 @@ def download_bar(name: str) -> type[tqdm]:
     class Bar(_Bar):
         def __init__(self, *items: Any, **options: Any) -> None:
             options.pop("name", None)
-            own = unused.pop() if unused and options.get("unit") == "B" else {"disable": True}
-            super().__init__(*items, **options | own)
+            chosen = unused.pop() if unused and options.get("unit") == "B" else {"disable": True}
+            super().__init__(*items, **options | chosen)
 
         def refresh(self, *args: Any, **options: Any) -> None:
             if not self.disable and self.n and self.format_dict["elapsed"] >= self.delay:

@@ -27,8 +27,8 @@ def sha256(path: Path) -> str:
 
 
 def versions() -> dict[str, str]:
-    own = {"cl_jax": cl_jax.__version__, "python": platform.python_version()}
-    return own | {name: metadata.version(name) for name in _PACKAGES}
+    ours = {"cl_jax": cl_jax.__version__, "python": platform.python_version()}
+    return ours | {name: metadata.version(name) for name in _PACKAGES}
 
 
 def hardware() -> dict[str, Any]:

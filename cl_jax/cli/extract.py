@@ -49,9 +49,8 @@ def _extract(arguments: argparse.Namespace) -> None:
     options |= common.named(arguments, "threshold", "version", "output", "verify", "explain")
     found = common.learner(arguments).stream_triples(arguments.file, **options)
     if arguments.output:
-        print(
-            f"Triples written to {arguments.output}: {sum(len(own['triples']) for own in found):,}."
-        )
+        count = sum(len(document["triples"]) for document in found)
+        print(f"Triples written to {arguments.output}: {count:,}.")
         return
     for document in found:
         print(json.dumps(document), flush=arguments.file == "-")

@@ -60,8 +60,8 @@ def execute(jobs: Sequence["Job"], arguments: argparse.Namespace) -> None:
     waiting = [job for job in jobs if not job.progress()[1]]
     print(f"{len(jobs) - len(waiting)} of {len(jobs)} runs are done.", flush=True)
     if seconds := sweep.seconds(waiting):
-        for job, own in zip(waiting, seconds, strict=True):
-            print(f"{_duration(own):>10}  {job.folder}")
+        for job, estimate in zip(waiting, seconds, strict=True):
+            print(f"{_duration(estimate):>10}  {job.folder}")
         print(f"About {_duration(sum(seconds))} in all on this machine.\n", flush=True)
     if arguments.dry_run:
         return

@@ -41,8 +41,8 @@ def most_typical(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For each class, the index of the row with the largest cosine to the class's mean."""
     chosen = []
     for members in by_class(labels).values():
-        own = features[members]
-        closeness = own @ own.mean(axis=0) / np.linalg.norm(own, axis=1)
+        of_class = features[members]
+        closeness = of_class @ of_class.mean(axis=0) / np.linalg.norm(of_class, axis=1)
         chosen.append(members[closeness.argmax()])
     return np.array(chosen, int)
 

@@ -41,14 +41,14 @@ def percent(correct: np.ndarray) -> float | None:
 
 def best_minus_last(matrix: Matrix) -> list[float | None]:
     """Forgetting of each task but the last: its best earlier accuracy minus its final one."""
-    return [max(own[:-1]) - own[-1] if own else None for own in _histories(matrix)]
+    return [max(history[:-1]) - history[-1] if history else None for history in _histories(matrix)]
 
 
 def eq15_forgetting(matrix: Matrix) -> list[float | None]:
     """Eq. 15, for each task but the last: the mean, over later tasks, of best so far minus now."""
     return [
-        mean([max(own[:step]) - own[step] for step in range(1, len(own))])
-        for own in _histories(matrix)
+        mean([max(history[:step]) - history[step] for step in range(1, len(history))])
+        for history in _histories(matrix)
     ]
 
 

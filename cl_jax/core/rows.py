@@ -57,8 +57,10 @@ class Rows:
         """For each row, a digest of all that a model sees of it."""
         marks = np.column_stack([self.readout, self.type_start, self.entities.reshape(-1, 4)])
         return [
-            hashlib.blake2b(own.tobytes() + tokens[:length].tobytes(), digest_size=16).digest()
-            for own, tokens, length in zip(marks, self.tokens, self.lengths, strict=True)
+            hashlib.blake2b(
+                row_marks.tobytes() + tokens[:length].tobytes(), digest_size=16
+            ).digest()
+            for row_marks, tokens, length in zip(marks, self.tokens, self.lengths, strict=True)
         ]
 
     def __len__(self) -> int:

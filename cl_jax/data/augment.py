@@ -73,14 +73,14 @@ def _places(tokens: list[int], part: list[int]) -> list[int]:
 
 def _spliced(rows: Rows, splices: list[list[_Splice]]) -> Rows:
     new, room = rows[np.arange(len(rows))], rows.tokens.shape[1]
-    for row, own in enumerate(splices):
+    for row, splice in enumerate(splices):
         tokens = rows.tokens[row, : rows.lengths[row]].tolist()
-        for start, end, part in reversed(own):
+        for start, end, part in reversed(splice):
             tokens[start:end] = part
         if len(tokens) > room:
             continue
         new.tokens[row], new.lengths[row] = np.pad(tokens, (0, room - len(tokens))), len(tokens)
-        for start, end, part in own:
+        for start, end, part in splice:
             for before, after in zip(_positions(rows, row), _positions(new, row), strict=True):
                 after += (len(part) - (end - start)) * (before >= end)
     new.type_start[rows.type_start >= rows.lengths] = room

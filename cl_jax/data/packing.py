@@ -23,8 +23,8 @@ _OWN_LENGTHS = (10, 12, 14, 16, 20, 24, 32, 40, 48, 64)
 def lay_out(rows: Rows, packs: Sequence[Sequence[int]], length: int, slots: int) -> Batch:
     """Writes the rows that each pack lists end to end, into `length` tokens."""
     placed = np.full((len(packs), slots), -1, np.int32)
-    for own, members in zip(placed, packs, strict=True):
-        own[: len(members)] = members
+    for offsets, members in zip(placed, packs, strict=True):
+        offsets[: len(members)] = members
     pack, slot = np.nonzero(real := placed >= 0)
     chosen, sizes = placed[real], np.zeros_like(placed)
     sizes[real] = lengths = rows.lengths[chosen]

@@ -115,8 +115,8 @@ class Cear(_parts.OnMarkers):
             chosen = near_centres(h, new.labels, self.stored, task.rng(2))
             kept = np.append(np.ones(len(earlier), bool), np.isin(np.arange(len(new)), chosen))
             replayed = replayed[np.tile(kept, _COPIES)[: len(replayed)]]
-            own = prototypes_of(top, h, new.labels)
-            both = {key: _set(state.extra[key], new.labels, own) for key in ("static", "now")}
+            of_task = prototypes_of(top, h, new.labels)
+            both = {key: _set(state.extra[key], new.labels, of_task) for key in ("static", "now")}
             memory = state.memory.holding(earlier + new[chosen])
             return state.replace(memory=memory, extra=state.extra | both)
 

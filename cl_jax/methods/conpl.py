@@ -118,6 +118,6 @@ class Conpl(Method):
         self, features: jax.Array, labels: jax.Array, to: Prototypes, old: jax.Array
     ) -> jax.Array:
         """Adds the squared error between an old row's and its prototype's cosines to old ones."""
-        own, wanted = (jnp.where(old, to.scores(x), 0) for x in (features, to.vectors[labels]))
-        error = old[labels] * jnp.square(own - wanted).sum(axis=1) / jnp.maximum(old.sum(), 1)
+        present, wanted = (jnp.where(old, to.scores(x), 0) for x in (features, to.vectors[labels]))
+        error = old[labels] * jnp.square(present - wanted).sum(axis=1) / jnp.maximum(old.sum(), 1)
         return self.consistency_loss(features, labels, to, old) + error

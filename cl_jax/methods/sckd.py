@@ -132,9 +132,9 @@ class Sckd(_parts.OnMarkers):
         kinds = np.unique([str(name) for name in names], return_inverse=True)[1]
         markers, found = unit(features.reshape(len(names), -1)), {}
         for row, key in enumerate(rows.identities()):
-            own = slice(2 * row, 2 * row + 2)
-            cosines = np.where(kinds[own, None] == kinds, -1, markers[own] @ markers.T)
-            cosines[:, own] = -1
+            both_rows = slice(2 * row, 2 * row + 2)
+            cosines = np.where(kinds[both_rows, None] == kinds, -1, markers[both_rows] @ markers.T)
+            cosines[:, both_rows] = -1
             if cosines.max() >= self.swap_threshold:
                 which, other = divmod(int(cosines.argmax()), len(names))
                 found[key] = augment.with_entities(
@@ -175,8 +175,8 @@ def full_loss(batch: LossInputs) -> jax.Array:
     logits = _parts.linear(top["classifier"], z)
     seen = _parts.among(batch.prototypes.valid, logits)
     taught, teachers = extra["old"].any(), jax.lax.stop_gradient(hidden(extra["end"], f))
-    own = jax.vmap(losses.cross_entropy, (0, None))(seen, batch.labels).mean(axis=0)
-    own += triplet_loss(
+    per_row = jax.vmap(losses.cross_entropy, (0, None))(seen, batch.labels).mean(axis=0)
+    per_row += triplet_loss(
         anchor,
         jnp.where(taught, teachers, anchor),
         batch.labels,
@@ -187,13 +187,13 @@ def full_loss(batch: LossInputs) -> jax.Array:
     distilled += prediction_loss(
         logits, _parts.linear(extra["end"]["classifier"], fresh), extra["old"]
     )
-    return batch.mean(own + taught * distilled) + (agreement_loss(seen) * batch.real).sum()
+    return batch.mean(per_row + taught * distilled) + (agreement_loss(seen) * batch.real).sum()
 
 
 def agreement_loss(logits: jax.Array) -> jax.Array:
     """For `[draws, n, classes]`: the mean KL divergence of a draw from the draws' mean logits."""
-    own, shared = jax.nn.log_softmax(logits), jax.nn.log_softmax(logits.mean(axis=0))
-    return (jnp.exp(own) * (own - shared)).sum(axis=-1).mean(axis=0)
+    each, shared = jax.nn.log_softmax(logits), jax.nn.log_softmax(logits.mean(axis=0))
+    return (jnp.exp(each) * (each - shared)).sum(axis=-1).mean(axis=0)
 
 
 def triplet_loss(

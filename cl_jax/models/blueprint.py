@@ -53,8 +53,10 @@ class Blueprint:
     @property
     def width(self) -> int:
         tokens, taps = self.architecture.width, self.features.taps
-        own = sum(tap[:2] == ("mean", self.top) for tap in taps) if taps else 1
-        return tokens * max(len(taps), 1) + self.embeds * own * (self.recipe.width(tokens) - tokens)
+        of_top = sum(tap[:2] == ("mean", self.top) for tap in taps) if taps else 1
+        return tokens * max(len(taps), 1) + self.embeds * of_top * (
+            self.recipe.width(tokens) - tokens
+        )
 
     def places(self, top: bool) -> set[Place]:
         """Where the top layer is read, or else where any other is."""

@@ -96,8 +96,8 @@ def weight_files(folder: Path) -> list[str]:
 
 def files(folder: Path, weights: bool = True) -> list[str]:
     """Those of a model's folder that any use of it reads."""
-    own = _matching(folder, "config.json", *_TOKENIZER_FILES)
-    return own + _matching(folder, *weight_files(folder)) * weights
+    of_model = _matching(folder, "config.json", *_TOKENIZER_FILES)
+    return of_model + _matching(folder, *weight_files(folder)) * weights
 
 
 def hashes(folder: Path, names: Iterable[str]) -> dict[str, str]:
@@ -132,13 +132,13 @@ def _from_transformers(folder: Path) -> tuple[tokenizers.Tokenizer, SpecialToken
     import transformers
 
     paths = (folder / name for name in ("tokenizer_config.json", "config.json"))
-    own, config = (read_json(path, dict) if path.exists() else {} for path in paths)
+    of_tokenizer, config = (read_json(path, dict) if path.exists() else {} for path in paths)
     # A model that is trained from scratch borrows any tokenizer, with or without an architecture.
     architecture = architectures.PACKAGED.get(str(config.get("model_type")))
     usual = (
         "AutoTokenizer" if config and not architecture else (architecture or Architecture).tokenizer
     )
-    kind = str(own.get("tokenizer_class") or config.get("tokenizer_class") or usual)
+    kind = str(of_tokenizer.get("tokenizer_class") or config.get("tokenizer_class") or usual)
     refusal = f"The tokenizer of {folder}, a {kind}, cannot be used"
     if not _matching(folder, *_VOCABULARIES):
         raise UserError(f"{refusal}: the folder has none of {', '.join(_VOCABULARIES)}.")

@@ -78,9 +78,9 @@ class Network(nn.Module):
                 read = []
                 for index in indices:
                     layer = _Layer(blueprint, train, name=f"layer_{index}")
-                    x, own = layer(x, np.array(index, np.int32), batch, shared)
-                    read.append(own)
-                return x, {place: [own[place] for own in read] for place in read[0]}
+                    x, of_layer = layer(x, np.array(index, np.int32), batch, shared)
+                    read.append(of_layer)
+                return x, {place: [of_layer[place] for of_layer in read] for place in read[0]}
             # The backward pass redoes cheap elementwise work rather than stack and reread it.
             products_only = jax.checkpoint_policies.dots_saveable
             return nn.scan(
@@ -124,11 +124,11 @@ class Network(nn.Module):
 
 def unstacked(params: Params) -> Params:
     """A network's params as an `unrolled` one takes them, on the host."""
-    own, stacks = dict(params), [params[name] for name in (LOWER, UPPER) if name in params]
+    others, stacks = dict(params), [params[name] for name in (LOWER, UPPER) if name in params]
     layers = [
         jax.tree.map(operator.itemgetter(index), stack)
         for stack in jax.device_get(stacks)
         for index in range(len(jax.tree.leaves(stack)[0]))
     ]
-    own = {name: own[name] for name in own.keys() - {LOWER, UPPER}}
-    return own | {f"layer_{index}": layer for index, layer in enumerate(layers)}
+    others = {name: others[name] for name in others.keys() - {LOWER, UPPER}}
+    return others | {f"layer_{index}": layer for index, layer in enumerate(layers)}

@@ -62,7 +62,7 @@ def apply(recipe: Recipe, pooled: jax.Array) -> jax.Array:
 
 def _pipeline(folder: Path) -> dict[str, Any]:
     listed = hub.read_json(folder / "modules.json", list)
-    modules = [(own["type"].rpartition(".")[2], own["path"]) for own in listed]
+    modules = [(module["type"].rpartition(".")[2], module["path"]) for module in listed]
     kinds = [kind for kind, _ in modules]
     if kinds[:2] != ["Transformer", "Pooling"] or not {*kinds[2:]} <= {"Dense", "Normalize"}:
         raise ValueError(f"the modules {', '.join(kinds)}")

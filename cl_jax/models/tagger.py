@@ -51,15 +51,15 @@ class Tagger:
         self._program = Program("entities", best)
 
     def __call__(self, sentences: Sequence[str]) -> list[list[Mention]]:
-        return [list(_mentions(own)) for own in self.tags(sentences)]
+        return [list(_mentions(tagged)) for tagged in self.tags(sentences)]
 
     def tags(self, sentences: Sequence[str]) -> list[list[tuple[int, int, str]]]:
         """Each word's characters and tag."""
         special, window = self._tokenizer.special, self._model.window
-        pieces = [(n, own) for n, text in enumerate(sentences) for own in self._pieces(text)]
+        pieces = [(n, piece) for n, text in enumerate(sentences) for piece in self._pieces(text)]
         tokens = [
-            [special.start, *(t for *_, ids in own for t in ids), special.separator]
-            for _, own in pieces
+            [special.start, *(t for *_, ids in piece for t in ids), special.separator]
+            for _, piece in pieces
         ]
         rows, found = Rows.from_tokens(tokens, 0, window), {}
         counts = 1, max(self._model.plan.inference_tokens // window, 1)

@@ -94,20 +94,24 @@ class PackedTools:
         return jnp.equal(self._needed(self.batch.slots)[:, :, None], self.batch.slots[:, None, :])
 
     def _needed(self, values: Array) -> jax.Array:
-        own = jnp.asarray(values)
-        return jnp.take_along_axis(own, self.batch.readout, 1, mode="clip") if self.narrow else own
+        array = jnp.asarray(values)
+        return (
+            jnp.take_along_axis(array, self.batch.readout, 1, mode="clip") if self.narrow else array
+        )
 
 
 class UnrolledTools(PackedTools):
     """The same in float32 and from `operators`, for a blueprint that is `unrolled`."""
 
     def dense(self, name: str, width: int, x: jax.Array, bias: bool = True) -> jax.Array:
-        own: PyTree = self.module.get_variable("params", name)
-        return operators.linear(x, own["kernel"].T, *([own["bias"]] if bias else []))
+        stored: PyTree = self.module.get_variable("params", name)
+        return operators.linear(x, stored["kernel"].T, *([stored["bias"]] if bias else []))
 
     def norm(self, name: str, epsilon: float, x: jax.Array, bias: bool = True) -> jax.Array:
-        own: PyTree = self.module.get_variable("params", name)
-        return operators.layer_norm(x, epsilon, own["scale"], *([own["bias"]] if bias else []))
+        stored: PyTree = self.module.get_variable("params", name)
+        return operators.layer_norm(
+            x, epsilon, stored["scale"], *([stored["bias"]] if bias else [])
+        )
 
     def attend(
         self,

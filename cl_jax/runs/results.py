@@ -83,9 +83,9 @@ def completed(results: Results) -> Results:
     """Adds what an older file lacks: newer config keys at their defaults, and derived figures."""
     config, retired = _upgraded(results["config"])
     # A file never makes cl_jax import the module that it names.
-    own = {} if config["method"]["name"] in methods.PACKAGED else {"method": config["method"]}
-    settings = configs.resolve({key: value for key, value in config.items() if key not in own})
-    config = settings.model_dump(mode="json") | own
+    custom = {} if config["method"]["name"] in methods.PACKAGED else {"method": config["method"]}
+    settings = configs.resolve({key: value for key, value in config.items() if key not in custom})
+    config = settings.model_dump(mode="json") | custom
     config["method"] |= retired  # So a report names them, and the run is not resumed without them.
     runs = [
         run | {"forgetting": _forgetting(run["matrices"]) | run.get("forgetting", {})}

@@ -40,7 +40,7 @@ def run(
     first = jax.process_index() == 0
     with _exclusive(workdir) if first else contextlib.nullcontext():
         stored = resumable(settings, workdir)
-        runs = {own["order"]: own for own in stored["runs"]} if stored else {}
+        runs = {done["order"]: done for done in stored["runs"]} if stored else {}
         waiting = [n for n in settings.orders if not (n in runs and runs[n]["complete"])]
         experiment = build(settings, mode, corpus)
         header = _started(experiment, waiting)

@@ -45,8 +45,8 @@ def plan(
     for order, name, count, method in itertools.product(
         orders, config_names, counts, methods or [""]
     ):
-        own = {"orders": str(order)} | count | _method_overrides(method)
-        settings = configs.load(name, overrides | own)
+        of_job = {"orders": str(order)} | count | _method_overrides(method)
+        settings = configs.load(name, overrides | of_job)
         data = settings.data
         parts = [configs.stem(name), *["base100"] * (data.protocol == "base100")]
         parts += [f"{data.shots}shot"] if data.shots else []
@@ -71,11 +71,11 @@ def seconds(jobs: Sequence[Job]) -> list[float]:
     tokens: dict[str, list[float]] = {}
     left = []
     for job in jobs:
-        own = job.settings
-        machine = own.encoder.name, own.model, own.dtype
-        if (work := own.model_dump_json(exclude={"orders"})) not in tokens:
-            built = experiment.build(own)
-            tokens[work] = estimate.tokens_by_task(built, own.orders[0])
+        planned = job.settings
+        machine = planned.encoder.name, planned.model, planned.dtype
+        if (work := planned.model_dump_json(exclude={"orders"})) not in tokens:
+            built = experiment.build(planned)
+            tokens[work] = estimate.tokens_by_task(built, planned.orders[0])
             speeds[machine] = speeds.get(machine) or estimate.tokens_per_second(built)
         left.append(sum(tokens[work][job.progress()[0] :]) / speeds[machine])
     return left

@@ -176,13 +176,13 @@ class Extractor:
         self, documents: Sequence[Document], prepared: Sequence[Plain]
     ) -> Iterator[_Sentence]:
         find = self._finding.find
-        for number, (document, own) in enumerate(zip(documents, prepared, strict=True)):
+        for number, (document, cleaned) in enumerate(zip(documents, prepared, strict=True)):
             if document.mentions is not None:
                 listed = sentences.with_mentions(document)
                 yield from (_Sentence(number, document, *sentence) for sentence in listed)
                 continue
-            plain = dataclasses.replace(document, text=own.text)
-            names = find([own.text])[0] if isinstance(find, NameFinder) else ()
+            plain = dataclasses.replace(document, text=cleaned.text)
+            names = find([cleaned.text])[0] if isinstance(find, NameFinder) else ()
             yield from (_Sentence(number, plain, s, None) for s in boundaries.split(plain, names))
 
     def _mentions(self, pipeline: Pipeline, some: Sequence[_Sentence]) -> Iterator[list[Mention]]:

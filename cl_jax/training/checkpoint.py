@@ -123,8 +123,8 @@ def _read(folder: Path, item: str, how: ocp.args.CheckpointArgs) -> Any:
 @contextlib.contextmanager
 def _manager(folder: Path, writes: bool) -> Iterator[ocp.CheckpointManager]:
     """Every process holds the whole state, so each works alone and waits for no other."""
-    own = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    this_host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=this_host, active_processes={this_host})
     options = ocp.CheckpointManagerOptions(
         max_to_keep=1,
         create=False,

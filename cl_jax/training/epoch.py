@@ -89,8 +89,8 @@ class Epoch:
         for first in range(0, len(order), size * depth):
             starts = range(first, min(first + size * depth, len(order)), size)
             made = [self._step(model, shards, order, start, rng) for start in starts]
-            own, batches = zip(*made, *made[-1:] * (depth - len(made)), strict=True)
-            stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *own)
+            by_device, batches = zip(*made, *made[-1:] * (depth - len(made)), strict=True)
+            stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *by_device)
             stack = Stack(
                 stacked, np.array(len(made), np.int32), np.array(starts.stop == len(order))
             )
@@ -135,7 +135,7 @@ class Training:
     optimizers: dict[str, optax.GradientTransformation]
 
     def run(
-        self, own: PyTree, shared: tuple[Fixed, Stack], batches: PyTree
+        self, changing: PyTree, shared: tuple[Fixed, Stack], batches: PyTree
     ) -> tuple[PyTree, jax.Array, jax.Array]:
         """Takes a stack's steps on `own`, the trained parts and their optimizers' states.
 
@@ -151,12 +151,16 @@ class Training:
             parts, states, loss = update(*carry[0], fixed, step, batch)
             return (parts, states), carry[1].at[index].set(loss)
 
-        start = own, jnp.zeros(depth)
+        start = changing, jnp.zeros(depth)
         # A scan that stops at a count given at run time, so that one program serves every epoch.
-        own, losses = (
+        changing, losses = (
             jax.lax.fori_loop(0, stack.taken, take, start) if depth > 1 else take(0, start)
         )
-        return own, losses, jax.lax.cond(stack.last, _finite, lambda _: jnp.array(True), own[0])
+        return (
+            changing,
+            losses,
+            jax.lax.cond(stack.last, _finite, lambda _: jnp.array(True), changing[0]),
+        )
 
     def gradient(self, _: None, shared: tuple[Params, Fixed, Stack], batches: PyTree) -> Params:
         """Runs one step under `steps.keep_gradient`, and returns that optimizer's state."""
@@ -176,8 +180,8 @@ class Training:
                 weights.merge(parts["weights"], fixed.frozen),
                 with_states(batch, fixed.table),
             )
-            own = self.model.features(params, batch, key, self.devices.axis_name)
-            features = self.devices.gather(own).reshape(-1, own.shape[-1])
+            fresh = self.model.features(params, batch, key, self.devices.axis_name)
+            features = self.devices.gather(fresh).reshape(-1, fresh.shape[-1])
         inputs = LossInputs(
             jnp.take(jnp.asarray(features), step.places, axis=0, mode="clip"),
             jnp.asarray(step.labels),

@@ -27,7 +27,7 @@ class Scoring:
         shared, columns = self._devices.replicate(shared), (features.astype(np.float32), *more)
         outputs = (self._program(None, shared, chunk) for chunk in self._chunks(*columns))
         parts = [jax.tree.map(np.asarray, output) for output in ahead(outputs)]
-        return jax.tree.map(lambda *own: np.concatenate(own)[: len(features)], *parts)
+        return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(features)], *parts)
 
     def prepare(self, shared: PyTree, width: int) -> None:
         (chunk,) = self._chunks(np.zeros((0, width), np.float32))

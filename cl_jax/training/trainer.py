@@ -96,12 +96,12 @@ class Trainer:
                 table, places = self.encoder.no_table(1), np.zeros(1, int)
             elif (lower := self.encoder.engine.lower) and self._trains_from_cache(rows):
                 table = lower.table
-            own, fixed = self._divided(state, phase, frozen, table)
+            changing, fixed = self._divided(state, phase, frozen, table)
             ((stack, batches),) = Epoch(phase, 0, rows, None, places).stacks(
                 self.model, self.devices.count, task.rng()
             )
             shared = fixed, self.devices.replicate(stack)
-            self._program(phase).prepare(own, shared, self.devices.split(batches))
+            self._program(phase).prepare(changing, shared, self.devices.split(batches))
         table_used = any("weights" not in phase.trains for phase in phases)
         self.encoder.prepare(state, weights.merge(trained, frozen), task.rows, table_used)
 
@@ -164,14 +164,14 @@ class Trainer:
         elif (lower := self.encoder.engine.lower) and self._trains_from_cache(rows):
             ((_, rows),) = lower.groups(self.encoder.params(state), self.model.windows(rows)[0])
             table = lower.table
-        own, fixed = self._divided(state, phase, self.encoder.frozen, table)
+        changing, fixed = self._divided(state, phase, self.encoder.frozen, table)
         epoch, program = Epoch(phase, number, rows, targets, places), self._program(phase)
 
         def calls() -> Iterator[PyTree]:
-            nonlocal own
+            nonlocal changing
             for stack, batches in epoch.stacks(self.model, self.devices.count, rng):
                 shared = fixed, self.devices.replicate(stack)
-                own, losses, finite = program(own, shared, self.devices.split(batches))
+                changing, losses, finite = program(changing, shared, self.devices.split(batches))
                 heap.trim_if_grown()
                 yield int(stack.taken), losses, finite
 
@@ -180,7 +180,7 @@ class Trainer:
         ):
             read = jax.device_get(some)
             losses = [loss for taken, values, _ in read for loss in values[:taken].tolist()]
-            yield Progress(_joined(state, *own), losses, all(finite for *_, finite in read))
+            yield Progress(_joined(state, *changing), losses, all(finite for *_, finite in read))
 
     def gradient(self, state: State, rows: Rows, loss: Loss | Objective) -> Params:
         """Implements `Encoder.gradient`, as a step whose optimizer only keeps what it is given."""
@@ -221,13 +221,13 @@ class Trainer:
     ) -> tuple[PyTree, Fixed]:
         """What a phase trains, which its program consumes, and what it only reads."""
         parts = _parts(state)
-        own = tuple(
+        changed = tuple(
             {name: tree[name] for name in phase.trains} for tree in (parts, state.optimizers)
         )
         others = {name: parts[name] for name in parts if name not in (*phase.trains, "weights")}
         known = dataclasses.replace(state.prototypes, vectors=np.zeros(0, np.float32))
         frozen = frozen if "weights" in phase.trains else {}
-        return own, self.devices.replicate(Fixed(frozen, others, known, state.extra, table))
+        return changed, self.devices.replicate(Fixed(frozen, others, known, state.extra, table))
 
     def _program(self, phase: Phase) -> Program:
         if (key := (phase.loss, tuple(phase.trains))) not in self._programs:

@@ -214,8 +214,10 @@ def _gather_rows(rows: jax.Array, axis_name: str) -> jax.Array:
     """An all-gather written as a sum, so that `shard_map` knows its result to be replicated."""
     count, index = rows.shape[-2], jax.lax.axis_index(axis_name)
     shape = (*rows.shape[:-2], count * jax.lax.axis_size(axis_name), rows.shape[-1])
-    own = jax.lax.dynamic_update_slice_in_dim(jnp.zeros(shape, rows.dtype), rows, index * count, -2)
-    return jax.lax.psum(own, axis_name)
+    placed = jax.lax.dynamic_update_slice_in_dim(
+        jnp.zeros(shape, rows.dtype), rows, index * count, -2
+    )
+    return jax.lax.psum(placed, axis_name)
 
 
 def _checked(rows: jax.Array, kernel: _Kernel, name: str, keep: bool) -> jax.Array:

@@ -52,8 +52,8 @@ def input_axes(option: PerLeaf, stacked: PerLeaf, params: optax.Params) -> chex.
     try:
         return jax.tree.map(lambda axis: Axes((axis,)), per_leaf(given, params))
     except ValueError:  # So a tuple in it is no part of the params' structure.
-        own = jax.tree.map(lambda x: Axes(x if is_axes(x) else (x,)), given, is_leaf=is_axes)
-        return per_leaf(own, params)
+        as_axes = jax.tree.map(lambda x: Axes(x if is_axes(x) else (x,)), given, is_leaf=is_axes)
+        return per_leaf(as_axes, params)
 
 
 def _usual_axes(stacked: chex.ArrayTree, params: optax.Params) -> chex.ArrayTree:

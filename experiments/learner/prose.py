@@ -35,7 +35,7 @@ _PRONOUN = re.compile(r"(He|She|It)\b|.{0,40}, (he|she|it)\b")
 
 def converted(item: Document) -> Document:
     """A fact joins its nearest two mentions in each sentence that has both, or else in the text."""
-    text, places, sentences = "", [], []
+    text, places, sentences = "", list[list[tuple[int, int]]](), []
     for tokens in item["sents"]:
         places.append([])
         for token in tokens:

@@ -28,6 +28,19 @@ class Job(NamedTuple):
     taught: list[Any]
     rows: list[Any]
     flags: tuple[str, ...] = ()
+    after_change: bool = False
+
+
+_IN_PROCESS = """
+import json, statistics, sys, time
+from cl_jax import Learner
+(model := Learner(sys.argv[1])).warm_up()
+def seconds(text):
+    started = time.perf_counter()
+    model.predict([text])
+    return time.perf_counter() - started
+print(statistics.median(seconds(row["text"]) for row in json.load(open(sys.argv[2]))))
+"""
 
 
 def jobs(data: Path) -> dict[str, Job]:
@@ -40,13 +53,18 @@ def jobs(data: Path) -> dict[str, Job]:
     tagged = list(map(json.loads, (data / "nlupp_banking/rows.jsonl").read_bytes().splitlines()))
     documents = json.loads((data / "conll04/conll04_train.json").read_bytes())
     issues = table("issues/tensorflow_train.csv")
+    several = ("--several-labels",)
     return {
-        "predict one row": Job("predict", halves[:-1], halves[-1:]),
-        "learn one row, 154 classes": Job("learn", halves[:-1], halves[-1:]),
-        "learn one row, 600 with several labels": Job(
-            "learn", tagged[:600], tagged[-1:], ("--several-labels",)
+        "predict one row after a change": Job("predict", halves[:-1], halves[-1:], (), True),
+        "the same, with several labels": Job("predict", tagged[:600], tagged[-1:], several, True),
+        "one message in a process": Job("process", halves[:-1], table("banking77/test.csv")[::10]),
+        "one in a process, with several labels": Job(
+            "process", tagged[:600], tagged[-300:], several
         ),
+        "learn one row, 154 classes": Job("learn", halves[:-1], halves[-1:]),
+        "learn one row, 600 with several labels": Job("learn", tagged[:600], tagged[-1:], several),
         "learn one sentence, 900 taught": Job("learn", documents[:900], documents[-1:]),
+        "predict 10,000 rows": Job("predict", halves[:-1], table("banking77/train.csv")[:10_000]),
         "predict 100 long texts": Job("predict", issues[1::10], issues[::3]),
     }
 
@@ -58,6 +76,9 @@ def run(
     file.write_text(json.dumps(rows))
     line = [sys.executable, "-m", "cl_jax", command, str(model), str(file), *flags]
     environment = os.environ | {"PYTHONPATH": str(checkout)}
+    if command == "process":
+        line = [sys.executable, "-c", _IN_PROCESS, str(model), str(file)]
+        return {"ms": 1000 * float(subprocess.check_output(line, cwd=checkout, env=environment))}
     before, started = size(model), time.perf_counter()
     quiet = subprocess.DEVNULL
     child = subprocess.Popen(line, cwd=checkout, env=environment, stdout=quiet, stderr=quiet)
@@ -76,8 +97,6 @@ def size(folder: Path) -> int:
 def timed(job: Job, this: Path, other: Path, rounds: int, scratch: Path) -> dict[str, Any]:
     """Gives medians. A first round only warms the caches, and each update starts from a copy."""
     models = {"this": (this, job.taught), "other": (other, job.taught)}
-    if job.command == "learn":
-        models["this, a tenth of the rows"] = this, job.taught[::10]
     for name, (checkout, taught) in models.items():
         run(checkout, "learn", scratch / name, taught, *job.flags)
     found: dict[str, list[dict[str, float]]] = {name: [] for name in models}
@@ -86,7 +105,10 @@ def timed(job: Job, this: Path, other: Path, rounds: int, scratch: Path) -> dict
             model = scratch / name
             if job.command == "learn":
                 model = shutil.copytree(model, scratch / f"{name} {number}")
-            found[name].append(run(checkout, job.command, model, job.rows))
+            if job.after_change:
+                run(checkout, "learn", model, [job.taught[0] | {"text": f"change {number}"}])
+            rows = job.rows if number else job.rows[:300]
+            found[name].append(run(checkout, job.command, model, rows))
     return {
         name: {key: round(statistics.median(x[key] for x in own[1:]), 2) for key in own[0]}
         for name, own in found.items()
@@ -98,11 +120,14 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--against", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--skip", nargs="*", default=[], help="jobs whose names hold these words")
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
     arguments = parser.parse_args()
     this, other = Path(__file__).resolve().parents[2], arguments.against.resolve()
     figures: dict[str, Any] = {"rounds": arguments.rounds}
     for name, job in jobs(arguments.data).items():
+        if any(word in name for word in arguments.skip):
+            continue
         with tempfile.TemporaryDirectory() as scratch:
             figures[name] = timed(job, this, other, arguments.rounds, Path(scratch))
         print(name, figures[name], flush=True)

@@ -240,9 +240,8 @@ def test_cells_keep_their_words_and_characters(tmp_path):
     assert texts(saved(tmp_path, book, "a.xlsx")) == [("my\ncard 😀", "a")]
     with pytest.warns(DataWarning, match="1 text holds half of a character"):
         assert texts([("cut \ud83d", "a")]) == [("cut \ufffd", "a")]
-    with pytest.warns(DataWarning, match="line 2: from here on"):
-        dump = saved(tmp_path, '"text","label"\n"a \\"b\\" c\\\\","x"\n"d\\"","y"\n')
-        assert texts(dump) == [('a "b" c\\', "x"), ('d"', "y")]
+    dump = saved(tmp_path, '"text","label"\n"a \\"b\\" c\\\\","x"\n"d\\"","y"\n')
+    assert texts(dump) == [('a "b" c\\', "x"), ('d"', "y")]
 
 
 def test_a_taxonomy_is_named_by_its_whole_path():

@@ -103,7 +103,7 @@ def load(
         examples(tested),
         numbered,
         [range(len(groups)), *(order.tolist() for order in shuffled)],
-        {"sha256": {role: _hash(own) for role, own in files.items()}, "tasks": numbered},
+        {"sha256": {role: _hash(paths) for role, paths in files.items()}, "tasks": numbered},
     )
 
 

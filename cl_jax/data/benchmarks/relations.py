@@ -32,10 +32,10 @@ def orders(protocol: str) -> list[list[int]]:
 def split_files(shots: int, folder: Path | None = None) -> dict[str, str]:
     """The files that a run reads, by role. Unpublished shot counts use the next larger split."""
     larger = [count for count in _PUBLISHED_SHOTS if count >= shots]
-    own = folder is not None and (folder / f"CFRLdata_10_100_10_{shots}").is_dir()
-    if not own and not larger:
+    has_split = folder is not None and (folder / f"CFRLdata_10_100_10_{shots}").is_dir()
+    if not has_split and not larger:
         raise UserError(f"data.shots is {shots}, but the split has at most 10 rows a relation.")
-    split = f"CFRLdata_10_100_10_{shots if own else larger[0]}"
+    split = f"CFRLdata_10_100_10_{shots if has_split else larger[0]}"
     return {
         "names": "relation_name.txt",
         "relations": "rel_index.npy",

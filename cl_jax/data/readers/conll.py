@@ -33,11 +33,13 @@ def read(lines: Lines) -> Iterator[Event]:
         if is_sentence and words:
             origin = lines.origin(words[0].number)
             cells = [line.text.split() for line in words]
-            is_numbered = all(own[0] == str(n) and own[2:] for n, own in enumerate(cells, 1))
-            if is_numbered and all(len(own) == 4 and own[2][1:2] in "-" for own in cells):
+            is_numbered = all(
+                fields[0] == str(n) and fields[2:] for n, fields in enumerate(cells, 1)
+            )
+            if is_numbered and all(len(fields) == 4 and fields[2][1:2] in "-" for fields in cells):
                 # The fourth column has the entities that lie inside the third's.
                 words = [line._replace(text=line.text.rsplit(None, 1)[0]) for line in words]
-            row = {"tokens": [own[is_numbered] for own in cells]}
+            row = {"tokens": [fields[is_numbered] for fields in cells]}
             yield origin, documents.parse(origin, row | _entities(lines, words), ReadOptions())
 
 

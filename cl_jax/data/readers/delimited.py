@@ -165,8 +165,11 @@ class _RowReader:
         self._lines = lines
         self._delimiter = delimiter
         self._width = width
-        self._has_backslash_quotes = False
         self._used: list[Line] = []
+        # A database dump writes a quote as \", which the usual style never has inside a word.
+        first = "".join(line.text for line in lines.ahead(headers.SAMPLE_ROWS, wait=False))
+        is_dump = delimiter in ",;|" and re.search(r'\\"\w', first)
+        self._escape = "\\" if is_dump else None
 
     def rows(self) -> Iterator[Event]:
         for line in self._lines:
@@ -187,10 +190,10 @@ class _RowReader:
         bare = self._unquoted(first)
         may_be_bare = self._delimiter in ("\t", _NO_DELIMITER) and len(bare) == self._width
         try:
-            cells = self._parsed(first, either_style=not may_be_bare)
+            cells = self._parsed(first)
         except csv.Error as error:
             self._lines.put_back(self._used[1:])
-            return bare if may_be_bare else BadRow(_explain(error))
+            return bare if may_be_bare else BadRow(_explain(error, first))
         last = self._used[-1]
         are_two_rows = last != first and len(self._unquoted(last)) == self._width
         if self._delimiter == "\t" and may_be_bare and are_two_rows:  # A quote closed by chance.
@@ -199,40 +202,29 @@ class _RowReader:
         fault = next((line.fault for line in self._used if line.fault), None)
         return BadRow(fault) if fault else [cell.replace("\r\n", "\n") for cell in cells]
 
-    def _parsed(self, first: Line, either_style: bool) -> list[str]:
-        r"""A database dump writes a quote as \", which shows when the usual style fails."""
-        try:
-            return self._parsed_in_style(first)
-        except csv.Error:
-            has_sign = any('\\"' in line.text for line in self._used)
-            if self._has_backslash_quotes or not (either_style and has_sign):
-                raise
-        self._lines.put_back(self._used[1:])
-        self._has_backslash_quotes = True
-        cells = self._parsed_in_style(first)
-        warn(f'{self._lines.origin(first.number)}: from here on, \\" is read as a quote.')
-        return cells
-
-    def _parsed_in_style(self, first: Line) -> list[str]:
+    def _parsed(self, first: Line) -> list[str]:
         self._used = []
         self._lines.put_back([first])
         opening = f'{self._delimiter} "'
         is_spaced = opening in first.text and f'{opening}"' not in first.text
         reader = csv.reader(
-            self._feed(), delimiter=self._delimiter, strict=True, skipinitialspace=is_spaced
+            self._feed(),
+            delimiter=self._delimiter,
+            strict=True,
+            escapechar=self._escape,
+            skipinitialspace=is_spaced,
         )
         return next(reader)
 
     def _feed(self) -> Iterator[str]:
         for line in self._lines:
             self._used.append(line)
-            if self._has_backslash_quotes:
-                yield "\\".join(part.replace('\\"', '""') for part in line.text.split("\\\\"))
-            else:
-                yield line.text
+            yield line.text
 
 
-def _explain(error: csv.Error) -> str:
+def _explain(error: csv.Error, line: Line) -> str:
+    if '\\"' in line.text:
+        return 'a quote is written as \\", but CSV doubles it. Export the table as CSV or JSON'
     if "field limit" in str(error):
         return f"a quote is not closed within {limits.ROW_CHARACTERS:,} characters"
     if "end of data" in str(error):

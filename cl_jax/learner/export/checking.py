@@ -53,7 +53,7 @@ def compare(
             )
     cosine, difference, agreeing = 1.0, 0.0, 0
     for chunk in chunks(records, rows_at_once(len(model.labels))):
-        expected, found = (own.assess(chunk, abstain=False) for own in (model, export))
+        expected, found = (pipeline.assess(chunk, abstain=False) for pipeline in (model, export))
         is_alike = [a == b and bool(a) for a, b in zip(expected.texts, found.texts, strict=True)]
         cosines = (unit(expected.features) * unit(found.features)).sum(axis=1)
         cosine = float(cosines[is_alike].min(initial=cosine))

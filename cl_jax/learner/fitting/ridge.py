@@ -53,13 +53,13 @@ def fit(
     center, common = rows.mean(axis=0), weights.min(axis=1).astype(rows.dtype)
     of_common = _products(rows, center, common)
     for places, columns, shares, wanted in _problems(targets, weights, rows.dtype):
-        own = weights[:, columns[0]].astype(rows.dtype)
-        x_mean, y_mean = own @ rows / shares.sum(), shares @ wanted / shares.sum()
-        products = of_common + _products(rows, center, own - common)
+        row_weights = weights[:, columns[0]].astype(rows.dtype)
+        x_mean, y_mean = row_weights @ rows / shares.sum(), shares @ wanted / shares.sum()
+        products = of_common + _products(rows, center, row_weights - common)
         products -= np.outer(x_mean - center, shares.sum() * (x_mean - center)).T
         factor = scipy.linalg.cho_factor(_penalized(products, penalty), overwrite_a=True)
         solved = scipy.linalg.cho_solve(
-            factor, rows.T @ (own[:, None] * (targets[:, columns] - y_mean))
+            factor, rows.T @ (row_weights[:, None] * (targets[:, columns] - y_mean))
         )
         fitted.weights[:, columns] = solved
         fitted.offsets[columns] = y_mean - x_mean @ solved
@@ -109,7 +109,9 @@ def alike(weights: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     groups: dict[bytes, list[int]] = {}
     for column in np.flatnonzero(weights.any(axis=0)).tolist():
         groups.setdefault(weights[:, column].tobytes(), []).append(column)
-    return ((np.flatnonzero(weights[:, own[0]]), np.array(own)) for own in groups.values())
+    return (
+        (np.flatnonzero(weights[:, columns[0]]), np.array(columns)) for columns in groups.values()
+    )
 
 
 def _blank(size: int, targets: np.ndarray, dtype: np.dtype) -> Ridge:
@@ -158,7 +160,7 @@ def _held_out(
     of_offset = offset * roots / np.linalg.norm(roots)
     members = by_class(groups).values()
     for size in {len(rows) for rows in members}:
-        rows = np.array([own for own in members if len(own) == size])
+        rows = np.array([group for group in members if len(group) == size])
         blocks = unexplained[rows[:, :, None], rows[:, None]] - of_offset[rows] @ of_offset[rows].mT
         blocks += _LEAST_UNEXPLAINED * np.eye(size)
         errors[rows] = np.linalg.solve(blocks, residuals[rows]) / roots[rows]

@@ -77,6 +77,6 @@ class Judge(NamedTuple):
         renamed["top"] = [{**guess, "label": present(guess["label"])} for guess in answer["top"]]
         if "labels" in answer:
             renamed["labels"] = [
-                {**own, "label": present(own["label"])} for own in answer["labels"]
+                {**scored, "label": present(scored["label"])} for scored in answer["labels"]
             ]
         return renamed

@@ -58,14 +58,14 @@ def judged(
         wanted = _annotated(gold, renamed)
         given = {_as_relation(triple): triple["score"] for triple in extraction["triples"]}
         wrong = [relation for relation in given if relation not in wanted]
-        for relation in sorted(wanted, key=lambda own: (own.head.span, own.tail.span, own.name)):
+        for relation in sorted(wanted, key=lambda x: (x.head.span, x.tail.span, x.name)):
             answer: Relation | None = relation
             if relation not in given:
                 answer = next((other for other in wrong if other[:2] == relation[:2]), None)
                 wrong = [other for other in wrong if other != answer]
             name, score = (answer.name, given[answer]) if answer else (None, 0.0)
             yield _row(gold.origin, Judged(relation.name, name, score))
-        yield from (_row(gold.origin, Judged(None, own.name, given[own])) for own in wrong)
+        yield from (_row(gold.origin, Judged(None, x.name, given[x])) for x in wrong)
 
 
 def add_entity_changes(

@@ -31,7 +31,13 @@ def of(question: Question, project: Json, task: Json, annotation: Json) -> Annot
         content=None if annotation.get("was_cancelled") else content,
         created=_seconds(annotation, "created_at"),
         changed=_seconds(annotation, "updated_at"),
+        since=since(project),
     )
+
+
+def since(project: Json) -> int:
+    """Each installation has a project 1, so a project is also known by when it was made."""
+    return int(_seconds(project, "created_at") or 0)
 
 
 def one(body: Mapping[str, Any], key: str) -> Json:
@@ -53,10 +59,10 @@ def number(item: Mapping[str, Any]) -> int:
     return int(item["id"])
 
 
-def _seconds(annotation: Json, key: str) -> float | None:
-    if not annotation.get(key):
+def _seconds(item: Json, key: str) -> float | None:
+    if not item.get(key):
         return None
     try:
-        return datetime.datetime.fromisoformat(annotation[key]).timestamp()
+        return datetime.datetime.fromisoformat(item[key]).timestamp()
     except (TypeError, ValueError) as error:
-        raise UserError(f"An annotation's `{key}` must be a date and time.") from error
+        raise UserError(f"`{key}` must be a date and time.") from error

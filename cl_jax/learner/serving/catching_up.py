@@ -1,8 +1,9 @@
 """Asking Label Studio for the annotations that no event told of.
 
-It sends none for imported annotations, and does not repeat one that failed.
+It sends none for imported annotations or a bulk change of labels, and repeats none that failed.
 """
 
+import itertools
 import json
 import os
 import threading
@@ -19,10 +20,11 @@ from cl_jax.runtime.server.watcher import log
 _EVERY_SECONDS = 600.0
 _GATHERING_SECONDS = 2.0
 _TIMEOUT_SECONDS = 120.0
+_TASKS_A_PAGE = 200
 
 
 class Studio(NamedTuple):
-    """Where a Label Studio is, and a token for its API."""
+    """Where a Label Studio is, and a token for its API. Only the user says so, never a request."""
 
     url: str
     token: str
@@ -66,13 +68,19 @@ class CatchingUp:
     def __init__(self, teacher: Teacher, question_of: Callable[[Any], Question]) -> None:
         self._teacher = teacher
         self._question_of = question_of
-        self._configured = Studio.of_environment()
-        self._studios = dict.fromkeys(teacher.journal.projects(), self._configured)
+        self._studio = Studio.of_environment()
+        self._projects = set(teacher.journal.projects())
         self._woken = threading.Event()
         self._stopped = threading.Event()
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._run, daemon=True).start()
+        if self._studio:
+            threading.Thread(target=self._run, args=[self._studio], daemon=True).start()
+        else:
+            log(
+                "warning: annotations that are imported, changed in bulk or made while this server "
+                "is down are learnt only if LABEL_STUDIO_URL and LABEL_STUDIO_API_KEY are set."
+            )
         self.wake()
         return self
 
@@ -80,44 +88,48 @@ class CatchingUp:
         self._stopped.set()
         self.wake()
 
-    def connected(self, project: int, offered: Studio | None) -> None:
-        """Takes the address and token that a project gives for itself, unless others are set."""
-        studio = self._configured or offered
-        if studio and self._studios.get(project) != studio:
-            self._studios[project] = studio
+    def connected(self, project: int) -> None:
+        if project not in self._projects:
+            self._projects.add(project)
             self.wake()
 
     def wake(self) -> None:
         self._woken.set()
 
-    def _run(self) -> None:
+    def _run(self, studio: Studio) -> None:
         while True:
             self._woken.wait(_EVERY_SECONDS)
             if self._stopped.wait(_GATHERING_SECONDS):
                 return
             self._woken.clear()
-            for project, studio in list(self._studios.items()):
+            for project in sorted(self._projects):
                 try:
-                    if studio:
-                        self._compare(project, studio)
+                    self._compare(project, studio)
                 except Exception as error:  # Its replies may be anything.
                     log(
                         f"warning: could not ask Label Studio for project {project}'s annotations: "
-                        f"{error}. Set LABEL_STUDIO_URL and LABEL_STUDIO_API_KEY."
+                        f"{error}. Check LABEL_STUDIO_URL and LABEL_STUDIO_API_KEY."
                     )
 
     def _compare(self, number: int, studio: Studio) -> None:
-        journal = self._teacher.journal
-        known = journal.standing(number)  # First, so that a new one is not taken for deleted.
-        project = studio.get(f"/api/projects/{number}/")
-        question = self._question_of(project["label_config"])
-        listed = [
-            annotations.of(question, project, task, annotation)
-            for task in studio.get(
-                f"/api/projects/{number}/export?exportType=JSON&download_all_tasks=true"
-            )
-            for annotation in task["annotations"]
-        ]
-        journal.submit(listed)
-        journal.delete(known - {annotation.id for annotation in listed})
+        journal, project = self._teacher.journal, studio.get(f"/api/projects/{number}/")
+        question, since = self._question_of(project["label_config"]), annotations.since(project)
+        missing = journal.standing(number, since)  # First, so that a new one does not seem deleted.
+        tasks, totals = set[int](), set[int]()
+        for page in itertools.count(1):
+            query = f"project={number}&fields=all&page={page}&page_size={_TASKS_A_PAGE}"
+            reply = studio.get(f"/api/tasks/?{query}")
+            listed = [
+                annotations.of(question, project, task, annotation)
+                for task in reply["tasks"]
+                for annotation in task["annotations"]
+            ]
+            journal.submit(listed)
+            missing -= {annotation.id for annotation in listed}
+            tasks.update(map(annotations.number, reply["tasks"]))
+            totals.add(reply["total"])
+            if page * _TASKS_A_PAGE >= reply["total"]:
+                break
+        if totals == {len(tasks)}:  # Otherwise the pages have shifted, and may have hidden some.
+            journal.delete(since, missing)
         self._teacher.wake()

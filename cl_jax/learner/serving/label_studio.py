@@ -55,7 +55,8 @@ class Backend:
 
                 self._catching_up = stack.enter_context(CatchingUp(self._teacher, self._question))
             yield {
-                path: Route(own, _BODY_BYTES, logs_refusals=True) for path, own in handlers.items()
+                path: Route(handler, _BODY_BYTES, logs_refusals=True)
+                for path, handler in handlers.items()
             }
 
     def _question(self, config: Any) -> Question:
@@ -68,15 +69,8 @@ class Backend:
         await self._service.parsed(size, lambda: self._question(body.get("schema")))
         project = str(body.get("project"))
         self._titles[project] = _title(body.get("extra_params"))
-        number, offered = (
-            project.partition(".")[0],
-            (body.get("hostname"), body.get("access_token")),
-        )
-        if self._catching_up and number.isdecimal():
-            from cl_jax.learner.serving.catching_up import Studio
-
-            studio = Studio(*map(str, offered)) if all(offered) else None
-            self._catching_up.connected(int(number), studio)
+        if self._catching_up and (number := project.partition(".")[0]).isdecimal():
+            self._catching_up.connected(int(number))
         return {"model_version": f"{_USUAL_TITLE}-{self._service.watcher.current.version}"}
 
     async def _predict(self, body: Any, size: int) -> Json:
@@ -142,7 +136,8 @@ class Backend:
         elif action in ("ANNOTATIONS_DELETED", "TASKS_DELETED"):
             key = action.removesuffix("_DELETED").lower()
             numbers = list(map(annotations.number, annotations.objects(body, key)))
-            await asyncio.to_thread(journal.delete, **{key: numbers})
+            since = annotations.since(annotations.one(body, "project")) if "project" in body else 0
+            await asyncio.to_thread(journal.delete, since, **{key: numbers})
         elif action in ("ANNOTATIONS_CREATED", "TASKS_CREATED", "START_TRAINING"):
             await asyncio.to_thread(journal.submit, list(self._made_in_bulk(body)))
             assert self._catching_up

@@ -180,10 +180,12 @@ def _table(arrays: Arrays) -> Table:
     facts = {key: tuple(map(_fact, value)) for key, value in read_lines(arrays["facts"])}
     texts = kept_texts(arrays["kept"])
     digests = list(map(bytes, arrays["rows.digests"]))
-    own: list[dict[str, np.ndarray]] = [{} for _ in digests]
+    row_arrays: list[dict[str, np.ndarray]] = [{} for _ in digests]
     for name in {key.rpartition(".")[0] for key in under("arrays.", arrays)}:
         values, start = arrays[f"arrays.{name}.values"], 0
-        for of_row, length in zip(own, arrays[f"arrays.{name}.lengths"].tolist(), strict=True):
+        for of_row, length in zip(
+            row_arrays, arrays[f"arrays.{name}.lengths"].tolist(), strict=True
+        ):
             if length >= 0:
                 of_row[name] = values[start : start + length]
                 start += length
@@ -192,7 +194,7 @@ def _table(arrays: Arrays) -> Table:
         {
             digest: Row(facts[key], context, gap, bool(is_sentence), texts.get(digest), of_row)
             for digest, of_row, key, context, gap, is_sentence in zip(
-                digests, own, *columns, strict=True
+                digests, row_arrays, *columns, strict=True
             )
         }
     )

@@ -3,9 +3,11 @@
 After that, the model's facts name it as their source, so taking it back needs no text.
 """
 
+import contextlib
 import json
 import sqlite3
 import time
+import zlib
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +18,8 @@ from cl_jax.learner.storage.facts import ANNOTATION
 Task = dict[str, Any]
 _TABLES = (
     """create table events (
-        id integer primary key,  -- The annotation's.
+        since integer not null,  -- When its project was made, which tells installations apart.
+        id integer not null,  -- The annotation's.
         project integer,
         task integer,
         source text not null,  -- The name under which the model's facts know it.
@@ -25,16 +28,24 @@ _TABLES = (
         arrival integer not null,  -- Grows with every event.
         waiting integer not null,  -- Whether the model does not reflect it yet.
         content text,  -- The task's JSON, while it waits. Without one, the annotation says nothing.
-        saving integer  -- The version that is being saved with it.
+        saving integer,  -- The version that is being saved with it.
+        checksum integer,  -- Of its answer, which a bulk change alters without a new time.
+        primary key (since, id)
     )""",
     "create index by_arrival on events (arrival)",
-    "create table deleted_tasks (task integer primary key, changed real not null)",
+    """create table deleted_tasks (
+        since integer not null, task integer, changed real not null, primary key (since, task)
+    )""",
 )
 _NEXT_ARRIVAL = "(select coalesce(max(arrival), 0) + 1 from events)"
 
 
 class Annotation(NamedTuple):
-    """Times are in seconds, and None where Label Studio gave none."""
+    """Times are in seconds, and None where Label Studio gave none.
+
+    Attributes:
+      since: when its project was made, or 0 if that is not known.
+    """
 
     id: int
     project: int | None
@@ -42,6 +53,7 @@ class Annotation(NamedTuple):
     content: Task | None
     created: float | None = None
     changed: float | None = None
+    since: int = 0
 
 
 class Waiting(NamedTuple):
@@ -52,11 +64,12 @@ class Waiting(NamedTuple):
 
 
 class Journal(Database):
-    name, format, tables = "label_studio.sqlite", 2, _TABLES
+    name, format, tables = "label_studio.sqlite", 3, _TABLES
 
     def create(self, database: sqlite3.Connection, stored_format: int) -> None:
-        old = upgrade.taken_from_journal(database) if stored_format else []
-        super().create(database, stored_format)
+        old = upgrade.taken_from_journal(database) if stored_format == 1 else []
+        with upgrade.keeping_journal(database) if stored_format == 2 else contextlib.nullcontext():
+            super().create(database, stored_format)
         for number, task, content in old:
             _submit(database, Annotation(number, None, task, content))
 
@@ -65,28 +78,33 @@ class Journal(Database):
         with self.transaction() as database:
             return sum(_submit(database, annotation) for annotation in annotations)
 
-    def delete(self, annotations: Collection[int] = (), tasks: Collection[int] = ()) -> None:
+    def delete(
+        self, since: int, annotations: Collection[int] = (), tasks: Collection[int] = ()
+    ) -> None:
         """It remembers them, so that an event that comes late cannot bring one back."""
         now = time.time()
         with self.transaction() as database:
             database.executemany(
-                "insert or replace into deleted_tasks values (?, ?)", [(n, now) for n in tasks]
-            )
-            database.executemany(
-                "insert or ignore into events values (?, null, null, '', ?, 1, 0, 0, null, null)",
-                [(number, now) for number in annotations],
+                "insert or replace into deleted_tasks values (?, ?, ?)",
+                [(since, number, now) for number in tasks],
             )
             for column, numbers in (("id", annotations), ("task", tasks)):
                 database.executemany(
                     f"""update events set deleted = 1, waiting = 1, content = null, saving = null,
-                    changed = ?, arrival = {_NEXT_ARRIVAL} where {column} = ? and not deleted""",
-                    [(now, number) for number in numbers],
+                    changed = ?, arrival = {_NEXT_ARRIVAL}
+                    where since in (?, 0) and {column} = ? and not deleted""",
+                    [(now, since, number) for number in numbers],
                 )
+            database.executemany(
+                """insert or ignore into events (since, id, source, changed, deleted, arrival,
+                waiting) values (?, ?, '', ?, 1, 0, 0)""",
+                [(since, number, now) for number in annotations],
+            )
 
-    def standing(self, project: int) -> set[int]:
+    def standing(self, project: int, since: int) -> set[int]:
         with self.transaction() as database:
-            query = "select id from events where project = ? and not deleted"
-            return {number for (number,) in database.execute(query, (project,))}
+            query = "select id from events where project = ? and since = ? and not deleted"
+            return {number for (number,) in database.execute(query, (project, since))}
 
     def projects(self) -> list[int]:
         with self.transaction() as database:
@@ -120,8 +138,10 @@ class Journal(Database):
         wanted = {"".join(text.split()) for text in texts}
 
         def is_erased(content: Task) -> bool:
-            own = "".join(str(content["data"]["text"]).split())
-            return own in wanted or ("relations" in content and any(text in own for text in wanted))
+            packed = "".join(str(content["data"]["text"]).split())
+            return packed in wanted or (
+                "relations" in content and any(text in packed for text in wanted)
+            )
 
         return [item for item in self.waiting() if item.content and is_erased(item.content)]
 
@@ -132,18 +152,32 @@ class Journal(Database):
 
 
 def _submit(database: sqlite3.Connection, annotation: Annotation) -> bool:
-    number, project, task, content, created, changed = annotation
-    query = "select source, changed, deleted from events where id = ?"
-    source, known, is_deleted = database.execute(query, (number,)).fetchone() or ("", 0, False)
-    query = "select max(changed) from deleted_tasks where task = ?"
-    gone = max(database.execute(query, (task,)).fetchone()[0] or 0, known if is_deleted else 0)
-    if changed and (changed <= known or (created or changed) <= gone):
+    number, project, task, content, created, changed, since = annotation
+    source = f"{ANNOTATION}{number} of {created or 0:.0f}"
+    # An annotation that is known shows whose the events of an older format are.
+    query = "select project from events where since = 0 and id = ? and source in (?, ?)"
+    if since and database.execute(query, (number, source, f"{ANNOTATION}{number} of 0")).fetchone():
+        statement = """update or ignore events set since = ?
+            where since = 0 and (project = ? or id = ?)"""
+        database.execute(statement, (since, project, number))
+    query = "select source, changed, deleted, checksum from events where since = ? and id = ?"
+    stored = database.execute(query, (since, number)).fetchone()
+    known_source, known, is_deleted, known_checksum = stored or ("", 0, False, None)
+    query = "select max(changed) from deleted_tasks where since = ? and task = ?"
+    gone = max(database.execute(query, (since, task)).fetchone()[0] or 0, known * is_deleted)
+    checksum = zlib.crc32(json.dumps(content and content["annotations"], sort_keys=True).encode())
+    if changed == known and known_checksum is None:
+        statement = "update events set checksum = ? where since = ? and id = ?"
+        database.execute(statement, (checksum, since, number))
+    is_same = changed == known and known_checksum in (None, checksum)
+    if changed and (is_same or changed < known or (created or changed) <= gone):
         return False
-    # Another installation of Label Studio may give an old number to a new annotation.
-    if not source or (created and created > known):
-        source = f"{ANNOTATION}{number} of {created or 0:.0f}"
+    if known_source and not (created and created > known):
+        source = known_source
+    times = changed or time.time(), content and json.dumps(content), checksum
     database.execute(
-        f"insert or replace into events values (?, ?, ?, ?, ?, 0, {_NEXT_ARRIVAL}, 1, ?, null)",
-        (number, project, task, source, changed or time.time(), content and json.dumps(content)),
+        f"""insert or replace into events
+        values (?, ?, ?, ?, ?, ?, 0, {_NEXT_ARRIVAL}, 1, ?, null, ?)""",
+        (since, number, project, task, source, *times),
     )
     return True

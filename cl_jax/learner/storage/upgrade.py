@@ -7,6 +7,7 @@ exact terms in place of buckets of words.
 """
 
 import collections
+import contextlib
 import dataclasses
 import json
 import re
@@ -96,10 +97,12 @@ def taken_from_journal(database: sqlite3.Connection) -> list[tuple[int, int, dic
         content = json.loads(wanted or taught or "{}") | ({} if wanted else {"annotations": []})
         if taught:
             text = str(json.loads(taught)["data"]["text"])
-            own = Record(text, None, "", None, "").digest().hex()
+            of_text = Record(text, None, "", None, "").digest().hex()
             # A document's pairs cannot be told from here, and only some of those had a label.
             labels = (
-                {own: earlier[own]} if own in earlier else {d: x for d, x in earlier.items() if x}
+                {of_text: earlier[of_text]}
+                if of_text in earlier
+                else {d: x for d, x in earlier.items() if x}
             )
             before = {"task": json.loads(taught), "earlier": labels, "stands": wanted == taught}
             content[TAUGHT_AS_A_FILE] = before
@@ -142,14 +145,14 @@ def _runs_of_lines(lines: list[list[str]]) -> Iterator[str]:
 
 def _format_4(old: dict[str, Any], arrays: Arrays) -> dict[str, np.ndarray]:
     fitted = old["calibration"]
-    kind, own = "one label", {"text_tokens": 4096}
+    kind, kind_settings = "one label", {"text_tokens": 4096}
     values = fitted | {"gate": old["gate"], "target": old["promise"]}
     rule = {f"gates.{key}": array for key, array in under("gates.", arrays).items()}
     state = {f"state.{key}": array for key, array in under("state.", arrays).items()}
     if old["several_labels"]:
         kind, rule, state = "several labels", under("several.", arrays), {}
     elif old["one_pass"]:
-        kind, own, state = "documents", {"reading": 1}, {}
+        kind, kind_settings, state = "documents", {"reading": 1}, {}
         values["recognizer"], rule = recognizer_parts(under("finder.", arrays))
         values |= {"together": [], "sample": ""}
         rule |= _relation_arrays(under("relations.", arrays))
@@ -159,7 +162,7 @@ def _format_4(old: dict[str, Any], arrays: Arrays) -> dict[str, np.ndarray]:
         "pairs": old["kind"] == "relation",
         "encoder": _ENCODER_DEFAULTS | old["encoder"],
         "method": method_settings(old["method"])[0],
-        "own": own,
+        "own": kind_settings,
         "centres": {},
         "rule": values | {"by_passage": old["email"]},
     }
@@ -332,3 +335,15 @@ def _sentences(arrays: Arrays) -> Iterator[tuple[bytes, Row]]:
         if text is not None:
             row = dataclasses.replace(row, context=context_of(text), text=KeptText(text, None))
         yield bytes.fromhex(digest), row
+
+
+@contextlib.contextmanager
+def keeping_journal(database: sqlite3.Connection) -> Iterator[None]:
+    """Around making the tables anew. Format 2 knew no project's age, and no answer's checksum."""
+    database.execute("drop index by_arrival")
+    for table in ("events", "deleted_tasks"):
+        database.execute(f"alter table {table} rename to old_{table}")
+    yield
+    for table, columns in (("events", "0, *, null"), ("deleted_tasks", "0, *")):
+        database.execute(f"insert into {table} select {columns} from old_{table}")
+        database.execute(f"drop table old_{table}")

@@ -130,8 +130,8 @@ class Architecture(abc.ABC):
     def special_tokens(cls, tokenizer: "PreTrainedTokenizerBase") -> SpecialTokens:
         spare = map(tokenizer.backend_tokenizer.token_to_id, cls.markers)
         markers = tuple(token for token in spare if token is not None)[:4]
-        own = tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.mask_token_id
-        return SpecialTokens(*own, tokenizer.unk_token_id, markers if len(markers) == 4 else ())
+        special = tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.mask_token_id
+        return SpecialTokens(*special, tokenizer.unk_token_id, markers if len(markers) == 4 else ())
 
 
 def require(config: Mapping[str, Any], **supported: object) -> None:

@@ -43,9 +43,9 @@ class MPNet(Bert):
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         require(config, relative_attention_num_buckets=_BUCKETS)
-        own = super().from_config(config)
+        base = super().from_config(config)
         return dataclasses.replace(
-            own, positions=own.positions - 2, first_position=2, token_types=0
+            base, positions=base.positions - 2, first_position=2, token_types=0
         )
 
     def shared(self) -> jax.Array:

@@ -16,8 +16,8 @@ class Roberta(Bert):
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         """Positions count from after the id of padding."""
-        own, first = super().from_config(config), config.get("pad_token_id", 1) + 1
-        return dataclasses.replace(own, positions=own.positions - first, first_position=first)
+        base, first = super().from_config(config), config.get("pad_token_id", 1) + 1
+        return dataclasses.replace(base, positions=base.positions - first, first_position=first)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -69,13 +69,13 @@ class Comparison:
 def load(locations: Sequence[Path]) -> list[Comparison]:
     """Sorts the runs in results files, or anywhere below folders."""
     files = {path: results.read(path) for path in results.find(locations)}
-    for path in (path for path, own in files.items() if not own["runs"]):
+    for path in (path for path, entry in files.items() if not entry["runs"]):
         warn(f"{path}: no task has finished.")
     started = [item for item in files.items() if item[1]["runs"]]
     groups = _grouped(started, lambda key: key.startswith(("config.data.", "data.")))
     titles = _distinct([_title(group[0][1]) for group in groups], "other data files")
     found = [_comparison(title, group) for title, group in zip(titles, groups, strict=True)]
-    return sorted(found, key=lambda own: natural(own.title))
+    return sorted(found, key=lambda entry: natural(entry.title))
 
 
 _File = tuple[Path, results.Results]
@@ -84,24 +84,24 @@ _File = tuple[Path, results.Results]
 def _grouped(files: Iterable[_File], counts: Callable[[str], bool]) -> list[list[_File]]:
     groups: dict[str, list[_File]] = {}
     for file in files:
-        own = {
+        of_run = {
             k: v for k, v in results.identity(file[1]).items() if k not in _REPEATS and counts(k)
         }
-        groups.setdefault(json.dumps(own, sort_keys=True), []).append(file)
+        groups.setdefault(json.dumps(of_run, sort_keys=True), []).append(file)
     return list(groups.values())
 
 
 def _comparison(title: str, files: Sequence[_File]) -> Comparison:
     groups = _grouped(files, lambda key: True)
     # A file may lack a key that others of its series have, such as the class names.
-    headers = [dict(ChainMap(*(own for _, own in group))) for group in groups]
+    headers = [dict(ChainMap(*(item for _, item in group))) for group in groups]
     changes = [_changes(header["config"]) for header in headers]
     shared = {k: v for k, v in changes[0].items() if all((k, v) in c.items() for c in changes)}
     names = [
-        ", ".join([header["config"]["method"]["name"], *_spell(own, without=shared)])
+        ", ".join([header["config"]["method"]["name"], *_spell(item, without=shared)])
         + " (no retrieval)" * (header.get("unlabelled") == {"rows": 0})
         + " (with descriptions)" * ("descriptions" in header)
-        for header, own in zip(headers, changes, strict=True)
+        for header, item in zip(headers, changes, strict=True)
     ]
     series = []
     for name, header, group in zip(_distinct(names, "other encoder"), headers, groups, strict=True):
@@ -111,13 +111,15 @@ def _comparison(title: str, files: Sequence[_File]) -> Comparison:
         for run in (run for run in runs if not run["complete"]):
             series.append(Series(f"{name} (order {run['order']}, unfinished)", header, [run]))
     return Comparison(
-        title, ", ".join(_spell(shared)), sorted(series, key=lambda own: natural(own.name))
+        title, ", ".join(_spell(shared)), sorted(series, key=lambda item: natural(item.name))
     )
 
 
 def _runs(files: Sequence[_File]) -> list[Run]:
     """One run for each seed and order: the one that got furthest. Equal runs count once."""
-    found = [(path, own["config"]["seed"], run) for path, own in files for run in own["runs"]]
+    found = [
+        (path, result["config"]["seed"], run) for path, result in files for run in result["runs"]
+    ]
     kept: dict[tuple[int, int], tuple[Path, Run]] = {}
     for path, seed, run in sorted(found, key=lambda item: -len(item[2]["test_rows_by_task"])):
         first, same = kept.setdefault((run["order"], seed), (path, run))

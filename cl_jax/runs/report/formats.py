@@ -35,13 +35,17 @@ def layout(table: Table, form: str = "text") -> str:
 
 
 def render(comparisons: Sequence[Comparison], form: str = "text", everything: bool = False) -> str:
-    found = [(own, table) for own in comparisons for table in main_tables(own, everything)]
+    found = [
+        (compared, table) for compared in comparisons for table in main_tables(compared, everything)
+    ]
     if form == "csv":
         return _csv(found)
     prefix = {"text": "", "markdown": "### ", "latex": "% "}[form]
     sections = []
-    for own, table in found:
-        title = f"{prefix}{own.title}: {table.title}" + (own.settings and f" ({own.settings})")
+    for compared, table in found:
+        title = f"{prefix}{compared.title}: {table.title}" + (
+            compared.settings and f" ({compared.settings})"
+        )
         sections.append(title + ("\n\n" if form == "markdown" else "\n") + layout(table, form))
     return "\n\n".join(sections)
 
@@ -58,7 +62,9 @@ def _csv(found: Sequence[tuple[Comparison, Table]]) -> str:
 
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(["data", "settings", "table", "method", "column", "value", "deviation"])
-    writer.writerows([own.title, own.settings, *line] for own, t in found for line in lines(t))
+    writer.writerows(
+        [compared.title, compared.settings, *line] for compared, t in found for line in lines(t)
+    )
     return text.getvalue().rstrip("\n")
 
 

@@ -19,10 +19,10 @@ class Paired:
         ours, theirs = (
             {
                 (run["order"], run["seed"], run["test_rows"]): run["accuracy"][rule][-1]
-                for run in own.runs
+                for run in series.runs
                 if run["complete"]
             }
-            for own in (first, second)
+            for series in (first, second)
         )
         return cls([ours[key] - theirs[key] for key in ours if key in theirs])
 

@@ -19,10 +19,10 @@ _WIDTH, _HEIGHT, _LINE = 10.0, 3.6, 0.22
 def accuracy_curves(comparison: Comparison) -> Figure:
     figure, axes = _panels(len(comparison.rules))
     for rule, panel in zip(comparison.rules, axes, strict=True):
-        last = max(len(own.runs[0]["test_rows_by_task"]) for own in comparison.series)
-        for own, style in _styled(comparison):
-            columns = own.columns("accuracy", rule)
-            _curve(panel, columns, style, last - len(columns) if own.runs[0]["complete"] else 0)
+        last = max(len(series.runs[0]["test_rows_by_task"]) for series in comparison.series)
+        for series, style in _styled(comparison):
+            columns = series.columns("accuracy", rule)
+            _curve(panel, columns, style, last - len(columns) if series.runs[0]["complete"] else 0)
         others = published.figures(comparison, rule)
         for marker, (name, values) in zip(_MARKERS, others.items(), strict=False):
             style = {"label": name, "color": "0.5", "marker": marker, "fillstyle": "none"}
@@ -33,23 +33,23 @@ def accuracy_curves(comparison: Comparison) -> Figure:
 
 def final_accuracy(comparison: Comparison) -> Figure:
     """The ablation plot: each run is a dot, and the bar is the mean's sampling error."""
-    shown = [(own, style) for own, style in _styled(comparison) if own.finals("all_seen")]
+    shown = [(series, style) for series, style in _styled(comparison) if series.finals("all_seen")]
     figure, axes = _panels(len(comparison.rules), 1.2 + 0.32 * len(shown), sharey=True)
     for rule, panel in zip(comparison.rules, axes, strict=True):
-        for row, (own, style) in enumerate(shown):
-            finals, error, color = own.finals(rule), own.sampling_error(rule), style["color"]
+        for row, (series, style) in enumerate(shown):
+            finals, error, color = series.finals(rule), series.sampling_error(rule), style["color"]
             panel.errorbar(np.mean(finals), row, xerr=error, fmt="|", color=color, markersize=14)
             panel.plot(finals, [row] * len(finals), "o", color=color, alpha=0.6, markersize=4)
         panel.set(title=rule, xlabel="final accuracy (%)", ylim=(len(shown) - 0.4, -0.6))
-        panel.set_yticks(range(len(shown)), [_plain(own.name) for own, _ in shown])
+        panel.set_yticks(range(len(shown)), [_plain(series.name) for series, _ in shown])
     return figure
 
 
 def forgetting(comparison: Comparison) -> Figure:
     figure, axes = _panels(len(tables.FORGETTING), sharey=True)
     for (kind, title), panel in zip(tables.FORGETTING.items(), axes, strict=True):
-        for own, style in _styled(comparison):
-            _curve(panel, own.columns("forgetting", kind, "all_seen"), style)
+        for series, style in _styled(comparison):
+            _curve(panel, series.columns("forgetting", kind, "all_seen"), style)
         panel.set(title=title, xlabel="of task", ylabel="points, by all_seen")
     return _with_legend(figure)
 
@@ -57,8 +57,8 @@ def forgetting(comparison: Comparison) -> Figure:
 def offsets(comparison: Comparison) -> Figure:
     figure, axes = _panels(len(tables.OFFSETS))
     for (key, title), panel in zip(tables.OFFSETS.items(), axes, strict=True):
-        for own, style in _styled(comparison):
-            _curve(panel, own.columns("offsets", key), style)
+        for series, style in _styled(comparison):
+            _curve(panel, series.columns("offsets", key), style)
         panel.set(title=title, xlabel="during task", ylim=(0, None))
     return _with_legend(figure)
 
@@ -101,9 +101,9 @@ def _panels(count: int, height: float = _HEIGHT, sharey: bool = False) -> tuple[
 
 
 def _styled(comparison: Comparison) -> Iterator[tuple[Series, dict[str, str]]]:
-    for index, own in enumerate(comparison.series):
+    for index, series in enumerate(comparison.series):
         marker = _MARKERS[index // 10 % len(_MARKERS)]
-        yield own, {"label": _plain(own.name), "color": f"C{index % 10}", "marker": marker}
+        yield series, {"label": _plain(series.name), "color": f"C{index % 10}", "marker": marker}
 
 
 def _curve(panel: Any, columns: Sequence[Sequence[float]], style: Any, skip: int = 0) -> None:
@@ -122,9 +122,9 @@ def _curve(panel: Any, columns: Sequence[Sequence[float]], style: Any, skip: int
 def _with_legend(figure: Figure) -> Figure:
     """Under each panel, what only it shows; under them all, what they share."""
     labels = [{line.get_label(): line for line in panel.lines} for panel in figure.axes]
-    shared = {k: line for k, line in labels[0].items() if all(k in own for own in labels)}
-    for panel, own in zip(figure.axes, labels, strict=True):
-        if alone := [line for label, line in own.items() if label not in shared]:
+    shared = {k: line for k, line in labels[0].items() if all(k in of_panel for of_panel in labels)}
+    for panel, of_panel in zip(figure.axes, labels, strict=True):
+        if alone := [line for label, line in of_panel.items() if label not in shared]:
             panel.legend(handles=alone, fontsize="small", frameon=False)
     if shared:
         columns = max(1, min(4, 110 // (max(len(str(label)) for label in shared) + 6)))

@@ -16,7 +16,9 @@ def figures(comparison: Comparison, rule: str) -> dict[str, list[float | None]]:
     same_files = set(known.get(data["name"], [None])) <= set(
         first["data"].get("sha256", {}).values()
     )
-    encoders = {h for own in comparison.series for h in own.results["encoder"]["sha256"].values()}
+    encoders = {
+        h for series in comparison.series for h in series.results["encoder"]["sha256"].values()
+    }
     if (
         data["shots"] != _SHOTS
         or data["holdout"]

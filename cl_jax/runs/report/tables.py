@@ -26,7 +26,9 @@ class Table:
 
 def progress(run: Run) -> Table:
     """One run so far."""
-    rows: list[list[Cell]] = [[rule, *map(_known, own)] for rule, own in run["accuracy"].items()]
+    rows: list[list[Cell]] = [
+        [rule, *map(_known, figures)] for rule, figures in run["accuracy"].items()
+    ]
     rows.append(["test rows", *map(str, run["test_rows_by_task"])])
     headers = ["after task", *_numbers(len(run["test_rows_by_task"]))]
     return Table(f"order {run['order']}, {run['seconds']:.0f} s", headers, rows)
@@ -34,15 +36,15 @@ def progress(run: Run) -> Table:
 
 def accuracy(comparison: Comparison, rule: str) -> Table:
     others = published.figures(comparison, rule)
-    columns = [own.columns("accuracy", rule) for own in comparison.series]
+    columns = [series.columns("accuracy", rule) for series in comparison.series]
     tasks = max([*map(len, columns), *map(len, others.values())])
     rows: list[list[Cell]] = []
-    for own, by_task in zip(comparison.series, columns, strict=True):
+    for series, by_task in zip(comparison.series, columns, strict=True):
         gap: list[Cell] = [""] * (tasks - len(by_task))
         # A finished run with fewer steps has learnt several tasks at once.
-        cells = [*gap, *by_task] if own.runs[0]["complete"] else [*by_task, *gap]
-        counts = str(len(own.runs)), str(own.runs[0]["test_rows"])
-        rows.append([own.name, *cells, *counts, _known(own.sampling_error(rule))])
+        cells = [*gap, *by_task] if series.runs[0]["complete"] else [*by_task, *gap]
+        counts = str(len(series.runs)), str(series.runs[0]["test_rows"])
+        rows.append([series.name, *cells, *counts, _known(series.sampling_error(rule))])
     rows += [[name, *map(_known, values)] for name, values in others.items()]
     headers = ["after task", *_numbers(tasks), "runs", "test rows", "sampling error"]
     return Table(f"accuracy by {rule}", headers, rows)
@@ -60,10 +62,10 @@ def differences(comparison: Comparison, rule: str) -> Table:
     return Table(f"paired differences by {rule}", ["", *PAIRED], rows)
 
 
-def paired(own: Paired) -> list[Cell]:
-    interval = "{:z.2f} to {:z.2f}".format(*own.interval) if own.interval else ""
-    ahead = f"{own.ahead} of {len(own.differences)}"
-    return [[own.mean], interval, ahead, "holds" if own.holds else "inconclusive"]
+def paired(pairing: Paired) -> list[Cell]:
+    interval = "{:z.2f} to {:z.2f}".format(*pairing.interval) if pairing.interval else ""
+    ahead = f"{pairing.ahead} of {len(pairing.differences)}"
+    return [[pairing.mean], interval, ahead, "holds" if pairing.holds else "inconclusive"]
 
 
 def summary(comparison: Comparison, rule: str) -> Table:
@@ -92,30 +94,32 @@ def summary(comparison: Comparison, rule: str) -> Table:
 
 def forgetting(comparison: Comparison, rule: str) -> Table:
     """The AGCKD paper's Table 2."""
-    rows = [(own.name, own.columns("forgetting", "eq15", rule)) for own in comparison.series]
+    rows = [
+        (series.name, series.columns("forgetting", "eq15", rule)) for series in comparison.series
+    ]
     return _by_task(f"{FORGETTING['eq15']} by {rule}", "of task", rows)
 
 
 def first_task_errors(comparison: Comparison, rule: str) -> Table:
     """The AGCKD paper's Table 3."""
     rows = []
-    for own in comparison.series:
-        if within := own.columns("within_first_task", rule):
-            matrices = (run["matrices"][rule] for run in own.runs if "within_first_task" in run)
+    for series in comparison.series:
+        if within := series.columns("within_first_task", rule):
+            matrices = (run["matrices"][rule] for run in series.runs if "within_first_task" in run)
             overall = [[row[0] for row in step] for step in zip(*matrices, strict=True)]
             for rivals, steps in (("its own classes", within), ("all classes", overall)):
                 errors = [[100 - value for value in step if value is not None] for step in steps]
-                rows.append((f"{own.name}: among {rivals}", errors))
+                rows.append((f"{series.name}: among {rivals}", errors))
     return _by_task(f"error on the first task by {rule}", "after task", rows)
 
 
 def offsets(comparison: Comparison) -> Table:
     """Each run's mean over its tasks."""
     rows: list[list[Cell]] = []
-    for own in comparison.series:
-        measured = [run["offsets"] for run in own.runs if "offsets" in run]
+    for series in comparison.series:
+        measured = [run["offsets"] for run in series.runs if "offsets" in run]
         means = [[m for o in measured for m in _known(metrics.mean(o[k]))] for k in results.OFFSETS]
-        rows += [[own.name, *means]] if any(means) else []
+        rows += [[series.name, *means]] if any(means) else []
     return Table("offset distances", ["", *OFFSETS.values()], rows, decimals=4)
 
 
@@ -124,10 +128,16 @@ def confused(series: Series, most: int = 10) -> Table:
     counts = [
         {(a, b): n for a, b, n in run["confused"]} for run in series.runs if "confused" in run
     ]
-    pairs = [pair for pair in (counts[0] if counts else ()) if all(pair in own for own in counts)]
-    pairs.sort(key=lambda pair: -sum(own[pair] for own in counts))
+    pairs = [
+        pair
+        for pair in (counts[0] if counts else ())
+        if all(pair in of_series for of_series in counts)
+    ]
+    pairs.sort(key=lambda pair: -sum(of_series[pair] for of_series in counts))
     names = series.results.get("classes", [])
-    rows = [[names[a], names[b], [own[a, b] for own in counts]] for a, b in pairs[:most]]
+    rows = [
+        [names[a], names[b], [of_series[a, b] for of_series in counts]] for a, b in pairs[:most]
+    ]
     return Table("most confused pairs", ["gold", "predicted", "rows"], rows, decimals=1)
 
 
@@ -146,7 +156,9 @@ OFFSETS = dict(zip(results.OFFSETS, ("AOD of rows", "AOD of prototypes", "ROD"),
 
 def _by_task(title: str, corner: str, rows: Sequence[tuple[str, Sequence[Cell]]]) -> Table:
     tasks = max((len(cells) for _, cells in rows), default=0)
-    return Table(title, [corner, *_numbers(tasks)], [[name, *own] for name, own in rows if own])
+    return Table(
+        title, [corner, *_numbers(tasks)], [[name, *values] for name, values in rows if values]
+    )
 
 
 def _numbers(count: int) -> list[str]:

@@ -118,7 +118,9 @@ def candidates(
             if closes[last] > _LEAST_EDGE_SCORE
         )
         for first, last in sorted(names.union(by_edges)):
-            within, opening, closing = (own[first : last + 1] for own in (inside, opens, closes))
+            within, opening, closing = (
+                by_word[first : last + 1] for by_word in (inside, opens, closes)
+            )
             is_name = (first, last) in names
             if is_name:  # It counts as one word, whatever signs and small words it has.
                 within, opening, closing = [max(within)], [max(opening)], [max(closing)]

@@ -76,22 +76,22 @@ class Verifier(NamedTuple):
         mirrors = [place_of.get((p.text, p.entities and p.entities[::-1]), -1) for p in pairs]
         mirror = np.where(np.array(mirrors) < 0, np.arange(len(pairs)), mirrors)
         is_likely = chances >= _LEAST_CHANCE_CHECKED
-        is_asked = (is_likely | is_likely[mirror]) & fits & [own is not None for own in wordings]
+        is_asked = (is_likely | is_likely[mirror]) & fits & list(map(bool, wordings))
         known = [wording or Wording("", 0.0, 0.0) for wording in wordings]
         said = np.full(chances.shape, np.nan)
         said[is_asked] = self.entailment(
             [(pairs[row], known[column].text) for row, column in np.argwhere(is_asked)]
         )
 
-        own = np.log(chances.clip(1e-9)) - np.log((1 - chances).clip(1e-9))
+        before = np.log(chances.clip(1e-9)) - np.log((1 - chances).clip(1e-9))
         lead = said - said[mirror]
-        odds = np.where(lead > _CLEARLY_MORE, np.maximum(own, own[mirror]), own)
+        odds = np.where(lead > _CLEARLY_MORE, np.maximum(before, before[mirror]), before)
         slopes, midpoints = np.array([wording[1:] for wording in known]).T
         evidence = said - midpoints + np.where(lead < -_CLEARLY_MORE, 2 * lead, 0)
         odds += np.minimum(slopes * evidence, 0)
         revised = np.where(np.isnan(said), chances, logistic(np.nan_to_num(odds)))
         is_question = np.array([[bool(_QUESTION.search(pair.text[-8:]))] for pair in pairs])
-        return np.where(is_question, logistic(own + _ODDS_OF_QUESTION) * fits, revised)
+        return np.where(is_question, logistic(before + _ODDS_OF_QUESTION) * fits, revised)
 
 
 def has_slots(text: str) -> bool:

@@ -47,14 +47,14 @@ class WordReader(NamedTuple):
         Any tags of a word's first token follow.
         """
         cut = [list(pieces(text, self.tokenizer, self.window)) for text in sentences]
-        wanted = (piece.tokens for own in cut for piece in own)
+        wanted = (piece.tokens for of_sentence in cut for piece in of_sentence)
         read = {tokens: (x.states, x.tags) for tokens, x in self.passes.each(wanted)}
 
         def of_words(piece: Piece) -> np.ndarray:
             states, tags = read[piece.tokens]
             return np.hstack([piece.shares @ states, tags[piece.shares.argmax(axis=1)]])
 
-        return [np.concatenate(list(map(of_words, own))) for own in cut]
+        return [np.concatenate(list(map(of_words, of_sentence))) for of_sentence in cut]
 
 
 def pieces(text: str, tokenizer: Tokenizer, window: int) -> Iterator[Piece]:

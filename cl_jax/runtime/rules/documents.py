@@ -55,7 +55,7 @@ class DocumentsRule(Rule):
         return {
             "entities": recognizer and Recognizer.restored(recognizer, arrays),
             "relations": Quadratic.from_arrays(relations) if relations else None,
-            "wordings": [own and Wording(*own[:3]) for own in values.get("wordings", ())],
+            "wordings": [stored and Wording(*stored[:3]) for stored in values.get("wordings", ())],
             "verified_threshold": values.get("verified_threshold"),
             **{key: values[key] for key in ("slope", "midpoint", "together", "sample")},
         }

@@ -145,7 +145,7 @@ class History:
     def delete_annotations(self):
         numbers = self.random.sample(sorted(self.live), (len(self.live) + 1) // 2)
         self.live -= set(numbers)
-        self.journal.delete(numbers)
+        self.journal.delete(0, numbers)
         self.said |= {number: self.by_files(number) for number in numbers}
         self.teach()
 

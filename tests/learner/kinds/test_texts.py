@@ -116,3 +116,18 @@ def test_an_update_reads_only_its_new_row(new, monkeypatch, several_labels):
     monkeypatch.setattr(OnnxNetwork, "run", counted)
     model.learn([first])
     assert set(read) == {1} and len(read) == 1 + several_labels  # Once more, for its tokens.
+
+
+def test_words_count_under_a_trained_encoder_too(new):
+    model = new("trained")
+    model.learn(long_rows(30, seed=0), method="agckd_plus", settings={"first_epochs": 1})
+    assert model.evaluate(long_rows(20, seed=1), abstain=False)["accuracy"] >= 90
+
+
+def test_predict_says_why_most_rows_got_no_label(base, monkeypatch):
+    strangers = [f"topicm topicn topicm {word}" for word in FILLER[:6]]
+    with pytest.warns(DataWarning, match="of 6 rows got no label. They are unlike"):
+        base.predict(strangers)
+    monkeypatch.setattr(legibility, "_USUAL_TOKENS_A_WORD", 0.5)
+    with pytest.warns(DataWarning, match="written in Latin letters"):
+        base.predict(strangers)

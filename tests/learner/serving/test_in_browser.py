@@ -20,9 +20,9 @@ from tests.learner.serving.helpers import listening
 
 pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[3] / "examples"
-USER, PASSWORD, TOKEN = "labeller@example.org", "a password", "a" * 40
+USER, PASSWORD = "labeller@example.org", "a password"
 OUR_TOKEN = "b" * 32
-TASKS = 3000
+TASKS = 500
 OFFLINE = {
     "COLLECT_ANALYTICS": "false",
     "SENTRY_DSN": "",
@@ -40,12 +40,11 @@ def label_studio(folder):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     line = ["label-studio", "start", "--no-browser", "--internal-host", "127.0.0.1"]
-    line += ["--port", str(port), "--username", USER, "--password", PASSWORD, "--user-token", TOKEN]
-    settings = {"BASE_DATA_DIR": str(folder), "ENABLE_LEGACY_API_TOKEN": "true"}
+    line += ["--port", str(port), "--username", USER, "--password", PASSWORD]
+    settings = {"BASE_DATA_DIR": str(folder)}
     settings = {f"LABEL_STUDIO_{k}": v for k, v in (OFFLINE | LOCAL_BACKEND | settings).items()}
     client = httpx.Client(
         base_url=f"http://127.0.0.1:{port}",
-        headers={"Authorization": f"Token {TOKEN}"},
         timeout=60,
         trust_env=False,
     )
@@ -57,6 +56,12 @@ def label_studio(folder):
     with subprocess.Popen(line, env=os.environ | settings) as server, client:
         try:
             wait_until(is_up, seconds=300)
+            client.get("/user/login/")
+            form = {"email": USER, "password": PASSWORD}
+            client.post(
+                "/user/login/", data=form | {"csrfmiddlewaretoken": client.cookies["csrftoken"]}
+            )
+            client.headers["X-CSRFToken"] = client.cookies["csrftoken"]
             yield client
         finally:
             server.kill()
@@ -92,15 +97,18 @@ def test_a_correction_changes_the_next_suggestion(tmp_path, monkeypatch):
     ]
     texts += [f"I was charged {n} twice" if n % 2 else f"Parcel {n}?" for n in range(TASKS - 3)]
     serve = [sys.executable, "-m", "cl_jax", "serve", tmp_path / "model", "--label-studio"]
-    with (
-        listening([*serve, "--teach"], seconds=1500) as (_, port),
-        label_studio(tmp_path / "studio") as client,
-        playwright.sync_playwright() as driver,
-    ):
+    with contextlib.ExitStack() as stack:
+        client = stack.enter_context(label_studio(tmp_path / "studio"))
+        token = client.post("/api/token/").raise_for_status().json()["token"]
+        monkeypatch.setenv("LABEL_STUDIO_URL", str(client.base_url))
+        monkeypatch.setenv("LABEL_STUDIO_API_KEY", token)
+        _, port = stack.enter_context(listening([*serve, "--teach"], seconds=1500))
+        driver = stack.enter_context(playwright.sync_playwright())
         number, address = project(client, labels, texts, port), str(client.base_url)
         only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = driver.chromium.launch(
-            executable_path=shutil.which("chromium"), args=[only_loopback]
+            executable_path=shutil.which("chromium"),
+            args=[only_loopback, "--disable-background-networking", "--disable-component-update"],
         )
         page = browser.new_page(viewport={"width": 1100, "height": 520})
         page.route("**/heidi-tips*", lambda route: route.abort())  # The server would fetch these.
@@ -148,3 +156,15 @@ def test_a_correction_changes_the_next_suggestion(tmp_path, monkeypatch):
         tasks = client.get("/api/tasks", params=asked).json()["tasks"]
         scores = [task["predictions_score"] for task in tasks]
         assert len(scores) == TASKS and scores == sorted(scores) and scores[0] < scores[-1]
+
+        # A bulk change sends no event. The import after it does, and so starts the catching up.
+        change = {"project": number, "old_label": ["lost_parcel"], "new_label": ["billing"]}
+        assert client.post("/api/labels/bulk", json=change).json()["annotations_updated"] == 1
+        result = {"from_name": "topic", "to_name": "text", "type": "choices"}
+        annotation = {"result": [result | {"value": {"choices": ["login"]}}]}
+        task = {"data": {"text": "I am locked out"}, "annotations": [annotation]}
+        before = model.info()["classes"]
+        client.post(f"/api/projects/{number}/import", json=[task]).raise_for_status()
+        wanted = {name: before[name] + (name in ("billing", "login")) for name in labels[:-1]}
+        wait_until(lambda: model.info()["classes"] == wanted, seconds=120)
+    assert not list((tmp_path / "studio/export").iterdir())

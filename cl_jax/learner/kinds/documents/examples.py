@@ -67,9 +67,9 @@ def of(version: Version, records: Mapping[bytes, Record], encoder: Encoder) -> l
 
     def example(tokens: Tokens) -> Example:
         unlisted = np.zeros((0, len(tokens))), Targets(*np.zeros((2, 0, 3 * len(types)), bool))
-        own = places[tokens]
-        of_pairs = Targets(pairs.holds[own], pairs.checked[own])
-        return Example(tokens, *of_words.get(tokens, unlisted), spans[own], of_pairs)
+        token_places = places[tokens]
+        of_pairs = Targets(pairs.holds[token_places], pairs.checked[token_places])
+        return Example(tokens, *of_words.get(tokens, unlisted), spans[token_places], of_pairs)
 
     return [example(tokens) for tokens in sorted({*places, *of_words}) if len(tokens) <= length]
 
@@ -104,17 +104,20 @@ def annotated(batch: Batch, examples: Sequence[Example], rng: np.random.Generato
         return np.pad(kept, [(0, size - len(kept))] + [(0, 0)] * (kept.ndim - 1))
 
     def of_pack(number: int) -> tuple[object, ...]:
-        own = [
+        filled = [
             (examples[row], start) for row, pack, start in packing.places(batch) if pack == number
         ]
-        own = own or [(_emptied(examples[0]), 0)]
-        shares = [np.pad(e.shares, ((0, 0), (at, length - at - len(e.tokens)))) for e, at in own]
-        of_words, of_pairs = joined([e.words for e, _ in own]), joined([e.pairs for e, _ in own])
+        filled = filled or [(_emptied(examples[0]), 0)]
+        shares = [np.pad(e.shares, ((0, 0), (at, length - at - len(e.tokens)))) for e, at in filled]
+        of_words, of_pairs = (
+            joined([e.words for e, _ in filled]),
+            joined([e.pairs for e, _ in filled]),
+        )
         order = np.argsort(rng.random(len(of_pairs.holds)) - of_pairs.holds.any(axis=1))
         return (
             padded(shares, length, slice(None)).astype(np.float32),
             Targets(*(padded([x], length, slice(None)) for x in of_words)),
-            padded([e.entities + at for e, at in own], _PAIR_SLOTS, order),
+            padded([e.entities + at for e, at in filled], _PAIR_SLOTS, order),
             Targets(*(padded([x], _PAIR_SLOTS, order) for x in of_pairs)),
         )
 

@@ -109,7 +109,7 @@ def _standardized(rows: jax.Array, shares: jax.Array, parts: Sequence[Part]) -> 
     length = rows.shape[1] / sum(part.weight for part in parts)
     return jnp.hstack(
         [
-            own * jnp.sqrt(length * part.weight / (shares @ jnp.square(own).sum(axis=1) + 1e-3))
-            for part, own in zip(parts, centered, strict=True)
+            block * jnp.sqrt(length * part.weight / (shares @ jnp.square(block).sum(axis=1) + 1e-3))
+            for part, block in zip(parts, centered, strict=True)
         ]
     )

@@ -75,8 +75,8 @@ def first_stage(
     rows, targets, checked, sentences = problem
     coefficients, held_out = np.zeros((2, *targets.shape), np.float32)
     for places, columns in ridge.alike(checked):
-        own = rows[places]
-        products = own @ own.T
+        part = rows[places]
+        products = part @ part.T
         kernel = products * (products + 2 * LINEAR_PART) / (1 + 2 * LINEAR_PART)
         wanted = targets[np.ix_(places, columns)] - offsets[columns]
         fitted = ridge.fit_dual(
@@ -84,7 +84,7 @@ def first_stage(
         )
         coefficients[np.ix_(places, columns)] = fitted.weights / (1 + 2 * LINEAR_PART)
         held_out[np.ix_(places, columns)] = fitted.held_out + offsets[columns]
-    directions, strengths = zip(*(_strongest(rows, own) for own in coefficients.T), strict=True)
+    directions, strengths = zip(*(_strongest(rows, part) for part in coefficients.T), strict=True)
     scorer = Quadratic(
         *standardized_by,
         basis=np.hstack(directions).astype(np.float16).astype(np.float32),

@@ -38,8 +38,10 @@ def with_training(edit: Edit, encoder: Encoder) -> Edit:
     records, in_jax = table.by_digest(), cast(Any, encoder.in_jax)
     others = {table[digest].context for digest in table.having(TRAINED, table)} - contexts
     new, earlier = (
-        examples.of(version, {d: r for d, r in records.items() if table[d].context in own}, encoder)
-        for own in (contexts, set(sorted(others)[:_PROTECTED_SENTENCES]))
+        examples.of(
+            version, {d: r for d, r in records.items() if table[d].context in wanted}, encoder
+        )
+        for wanted in (contexts, set(sorted(others)[:_PROTECTED_SENTENCES]))
     )
     table = table.without_array(_WAITING, table)
     if not new:

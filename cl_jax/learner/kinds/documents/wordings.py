@@ -66,7 +66,9 @@ def with_answers(version: Version, at_hand: Mapping[bytes, Record]) -> Table:
     )
     for (digest, wording), odds in zip(asked, said.round(2).tolist(), strict=True):
         answers[digest][wording] = odds
-    stored = ((d, np.frombuffer(json.dumps(own).encode(), np.uint8)) for d, own in answers.items())
+    stored = (
+        (d, np.frombuffer(json.dumps(of_pair).encode(), np.uint8)) for d, of_pair in answers.items()
+    )
     return table.with_arrays(_ANSWERS, stored)
 
 
@@ -95,7 +97,7 @@ def _best(table: Table, entry: ClassEntry) -> Wording | None:
     for digest in tried:
         for wording, odds in _answers(table, digest).items():
             answers[wording] += [] if np.isnan(odds) else [odds]
-    priors = {text: 0.0 for text, own in answers.items() if 2 * len(own) > len(tried)}
+    priors = {text: 0.0 for text, said in answers.items() if 2 * len(said) > len(tried)}
     for text, prior in candidates(entry).items():
         if not tried or answers[text] or has_slots(entry.description or ""):
             priors[text] = prior

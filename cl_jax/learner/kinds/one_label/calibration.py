@@ -44,8 +44,8 @@ def fit(
 
     def error(calibration: Calibration) -> float:
         known, as_strangers = (
-            calibration.probabilities(own, calibration.in_scope_odds(familiarity)).max(axis=1)
-            for own, familiarity in (
+            calibration.probabilities(ranked, calibration.in_scope_odds(familiarity)).max(axis=1)
+            for ranked, familiarity in (
                 (scores, trials.familiarity),
                 (np.nan_to_num(trials.rival_scores, neginf=-1e3), trials.stranger_familiarity),
             )

@@ -61,7 +61,9 @@ class HeadUpdate:
         return after.replace(settings=settings, table=self._table, state=stored.flatten(state))
 
     def _merge(self, source: int, target: int) -> None:
-        moving, staying = ({d for d, own in self._members if own == c} for c in (source, target))
+        moving, staying = (
+            {d for d, label in self._members if label == c} for c in (source, target)
+        )
         self._members -= {(digest, source) for digest in moving}
         self._members |= {(digest, target) for digest in moving}
         accumulates = self._state.head.accumulates

@@ -114,9 +114,9 @@ def nearness(sample: Sample, classes: int, lower_width: int) -> Nearness | None:
     tested = np.flatnonzero(np.bincount(sample.columns)[sample.columns] > 1)[:_MOST_ROWS]
     if not len(tested):
         return None
-    points, own = points[tested], sample.columns[tested]
+    points, gold = points[tested], sample.columns[tested]
     cosines = points @ unit(sums).T
-    cosines[np.arange(len(own)), own] = (points * unit(sums[own] - points)).sum(axis=1)
+    cosines[np.arange(len(gold)), gold] = (points * unit(sums[gold] - points)).sum(axis=1)
     limit = (_FAR_SHARES * np.percentile(cosines.max(axis=1), [50, 3])).min()
     return Nearness(unit(sums).astype(np.float32), np.array(limit)) if limit > 0 else None
 
@@ -125,13 +125,16 @@ def _words(version: Version, head: FittedHead, tried: Sample) -> tuple[Words, np
     """Fits a ridge regression if most texts are long. Also gives `tried`'s held-out scores."""
     table, names = version.table, version.classes.names()
     most = _MOST_ROWS // len(names)
-    members = [table.having(_TERMS, table.having(FEATURE, head.members.get(n, ()))) for n in names]
-    rows = sorted((d, column) for column, own in enumerate(members) for d in own[:most])
+    members = [table.having(_TERMS, head.members.get(name, ())) for name in names]
+    rows = sorted((d, column) for column, of_class in enumerate(members) for d in of_class[:most])
     bags = [table[digest].arrays[_TERMS] for digest, _ in rows]
     are_long = 2 * sum(map(np.any, bags)) > len(bags)
     if not (are_long and sum(map(bool, members)) > 1 and most >= _FEWEST_A_CLASS):
         return None
-    taught = Sample.of(table, rows, tried.features.shape[1])
+    digests, classes = [digest for digest, _ in rows], np.array([column for _, column in rows])
+    features = np.zeros((len(rows), tried.features.shape[1]), np.float32)
+    if table.having(FEATURE, digests) == digests:  # A trained encoder keeps only a few.
+        features = table.stacked(FEATURE, digests, features.shape[1])
     vocabulary, columns, counts = np.unique(
         np.concatenate(bags), return_inverse=True, return_counts=True
     )
@@ -140,21 +143,24 @@ def _words(version: Version, head: FittedHead, tried: Sample) -> tuple[Words, np
     lengths = np.sqrt(np.bincount(owners, rarity[columns] ** 2, len(bags)))
     shape = len(bags), len(vocabulary)
     vectors = scipy.sparse.csr_array((rarity[columns] / lengths[owners], (owners, columns)), shape)
-    features = _WEIGHT_OF_FEATURE * taught.features
-    gram = (vectors @ vectors.T).toarray() + features @ taught.features.T
-    weights = balancing(taught.columns)[:, None].repeat(len(names), axis=1)
-    fitted = ridge.fit_dual(gram, np.eye(len(names))[taught.columns], weights, _PENALTY)
-    unseen = [not own for own in members]
+    gram = (vectors @ vectors.T).toarray() + _WEIGHT_OF_FEATURE * features @ features.T
+    weights = balancing(classes)[:, None].repeat(len(names), axis=1)
+    fitted = ridge.fit_dual(gram, np.eye(len(names))[classes], weights, _PENALTY)
+    unseen = [not of_class for of_class in members]
     fitted.offsets[unseen] = fitted.held_out[:, unseen] = _SCORE_WITHOUT_WORDS
     dual = fitted.weights.astype(np.float32)
     found = Words(
-        vocabulary, rarity, (vectors.T @ dual).astype(np.float32), features.T @ dual, fitted.offsets
+        vocabulary,
+        rarity,
+        (vectors.T @ dual).astype(np.float32),
+        _WEIGHT_OF_FEATURE * features.T @ dual,
+        fitted.offsets,
     )
 
     scores = found.scores(
         [table[digest].arrays.get(_TERMS, _NO_TERMS) for digest in tried.digests], tried.features
     )
-    held_out = dict(zip(taught.digests, fitted.held_out, strict=True))
+    held_out = dict(zip(digests, fitted.held_out, strict=True))
     return found, np.array([held_out.get(d, x) for d, x in zip(tried.digests, scores, strict=True)])
 
 

@@ -41,7 +41,9 @@ class Sample(NamedTuple):
         )
 
     def at(self, places: np.ndarray) -> "Sample":
-        return Sample([self.digests[place] for place in places], *(own[places] for own in self[1:]))
+        return Sample(
+            [self.digests[place] for place in places], *(field[places] for field in self[1:])
+        )
 
 
 def members(version: Version, counted: Mapping[str, list[bytes]], width: int) -> Sample:
