@@ -11,8 +11,8 @@ _LONGEST_NAME = 5  # In words.
 _LONGEST_SIGNATURE = 20  # In lines.
 _MARKDOWN = re.compile(r"^#{2,4} ", re.MULTILINE)
 _QUOTE_MARKS = re.compile(r"[ \t]*>[> \t]*")
-# A heading, a check box, or what a form puts in place of an answer.
-_OF_FORM = re.compile(r"#{1,6} |[-*] \[[ xX]\] |[☐☑☒]|_[^_]+_$")
+# A heading, a ruled line, a check box, or what a form puts in place of an answer.
+_OF_FORM = re.compile(r"#{1,6} |[-_=]{3}|[-*] \[[ xX]\] |[☐☑☒]|_[^_]+_$")
 _FIELD = re.compile(
     r"(?:\[?\d\d?:\d\d[\d: APM]{0,6}\]? )?([^\W\d][\w .'-]{0,24})[:\uff1a](?:\s+|$)"
 )
@@ -50,8 +50,7 @@ def paragraphs(text: str, is_mail: bool) -> list[Passage]:
         )
         for line, mark in zip(raw, marks, strict=True)
     ]
-    if may_quote:
-        lines = _with_salutes(list(_with_earlier_messages(lines)))
+    lines = _with_salutes(list(_with_earlier_messages(lines)))
     found = list(_unwrapped([part for line in lines for part in _with_fields(line)]))
     last_own = max((n for n, (text, role) in enumerate(found) if _says_much(text, role)), default=0)
     answered = range(last_own if any(marks) else 0)
@@ -65,16 +64,19 @@ def _with_earlier_messages(lines: Sequence[Passage]) -> Iterator[Passage]:
     """All below a header, or a line such as `On 3 May at 10:02, Ann wrote:`, is quoted."""
     has_spoken = is_below = False
     for number, (text, role) in enumerate(lines):
-        following = [line for line in lines[number + 1 : number + 4] if line.text]
+        following = [line for line in lines[number + 1 : number + 5] if line.text]
         is_introduction = text.endswith((":", "\uff1a")) and len(text) <= _LONGEST_INTRODUCTION
-        is_introduction = is_introduction and bool(_MOMENT.search(text))
-        field = _FIELD.match(text)
-        is_header = bool(field and field[1].lower() in _SENDER_FIELDS and following)
-        is_header = is_header and bool(_FIELD.match(following[0].text))
+        is_introduction = is_introduction and bool(_MOMENT.search(text) or _is_header(following))
+        is_header = _is_header([lines[number], *following])
         if (is_introduction or is_header) and has_spoken and role is Role.OWN:
             is_below |= not (following and following[0].role is Role.QUOTED)
         has_spoken |= any(map(str.isalpha, text))
         yield Passage(text, Role.FRAME if is_introduction else Role.QUOTED if is_below else role)
+
+
+def _is_header(lines: Sequence[Passage]) -> bool:
+    first = _FIELD.match(lines[0].text) if len(lines) > 1 else None
+    return bool(first and first[1].lower() in _SENDER_FIELDS and _FIELD.match(lines[1].text))
 
 
 def _with_salutes(lines: list[Passage]) -> list[Passage]:

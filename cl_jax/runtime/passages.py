@@ -31,6 +31,7 @@ WEIGHTS = {
     Role.FRAME: Weights(0.02, 0.3),
 }
 _WEIGHT_OF_PART = 0.85
+_DWARFS = 8
 _MOST_ALONE = 24
 _MOST_WORDS_OF_FRAME = 80
 _FEWEST_WORDS_OF_GIST = 6
@@ -86,10 +87,18 @@ def group(record: Record, boilerplate: Collection[int] = ()) -> str:
 
 
 def mixture(passages: Sequence[Passage]) -> Mixture:
-    """Joins each role's passages, the heaviest first. A role weighs by the root of its length."""
-    parts = [
-        (text, WEIGHTS[role].mixed * len(text.split()) ** 0.5) for text, role in _joined(passages)
-    ]
+    """Joins each role's passages, the heaviest first. A role weighs by the root of its length.
+
+    A quotation that dwarfs the sender's words is likely to be what they send, and weighs more.
+    """
+    sizes = {passage: len(passage.text.split()) for passage in _joined(passages)}
+    said = sum(size for passage, size in sizes.items() if passage.role is Role.OWN)
+
+    def weight(role: Role, size: int) -> float:
+        dwarfing = size / (_DWARFS * max(said, 1)) if role is Role.QUOTED else 1
+        return float(WEIGHTS[role].mixed * size**0.5 * max(dwarfing, 1))
+
+    parts = [(text, weight(role, size)) for (text, role), size in sizes.items()]
     return sorted(parts, key=lambda part: -part[1])
 
 

@@ -94,4 +94,14 @@ def rule_arrays(old: Arrays) -> dict[str, np.ndarray]:
     if "words.by_bucket" in arrays:
         arrays["words.by_term"] = arrays.pop("words.by_bucket")
         arrays["words.vocabulary"] = np.arange(BUCKETS, dtype=np.uint32)
+    if "space.log_lengths" in arrays:
+        arrays["allowances"] = allowances(arrays.get("allowances"), arrays.pop("space.log_lengths"))
     return arrays
+
+
+def allowances(by_size: np.ndarray | None, log_lengths: np.ndarray) -> np.ndarray:
+    """Gives what a row's best class added to its familiarity, until model format 5.
+
+    A rule that was fitted so needs that until it is fitted again.
+    """
+    return (0 if by_size is None else by_size) - 0.25 * log_lengths

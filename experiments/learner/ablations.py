@@ -28,7 +28,7 @@ from sklearn import metrics
 from cl_jax import Learner
 from cl_jax._util import process, provenance
 from cl_jax.learner.kinds.documents import quadratic, wordings
-from cl_jax.learner.kinds.one_label import calibration, kind, of_texts
+from cl_jax.learner.kinds.one_label import calibration, kind
 from cl_jax.runtime import courtesy
 from cl_jax.runtime.documents import grammar
 from cl_jax.runtime.records import documents, references, sentences
@@ -38,14 +38,10 @@ Figures = dict[str, float]
 _SIZES = {"banking77": 5, "hint3": 100, "react": 100, "newsgroups": 20, "complaints": 500}
 _FIT = calibration.fit
 OF_TEXTS = {
-    "allowances": patch.object(
-        of_texts, "_with_allowances", lambda rule, trials, *_: (rule, trials)
-    ),
     "multiplies": patch.object(
         calibration, "fit", lambda *a, **k: _FIT(*a, **k | {"may_multiply": False})
     ),
     "the row's length": patch.object(familiarity, "_ROW_LENGTH_WEIGHT", 0.0),
-    "the prototype's length": patch.object(familiarity, "_PROTOTYPE_LENGTH_WEIGHT", 0.0),
     "courtesy weights": patch.object(
         courtesy.Courtesies, "substance", lambda _, x: np.ones(len(x))
     ),

@@ -28,9 +28,11 @@ from cl_jax.models.heads.whitening import FEWEST_ROWS_FOR_GAIN
 from cl_jax.runtime import markup
 from cl_jax.runtime.documents.words import WordSpan
 from cl_jax.runtime.records.record import Record
+from cl_jax.runtime.rules import OneLabelRule
 from cl_jax.runtime.rules.rule import Arrays, Json, under
 from cl_jax.runtime.rules.words import BUCKETS
-from cl_jax.runtime.upgrade import quadratic_arrays, recognizer_parts, rule_arrays
+from cl_jax.runtime.upgrade import allowances, quadratic_arrays, recognizer_parts, rule_arrays
+from cl_jax.runtime.vectors import log_length
 
 _HEADER_DEFAULTS: dict[str, Any] = {
     "keeps_rows": False,
@@ -347,3 +349,11 @@ def keeping_journal(database: sqlite3.Connection) -> Iterator[None]:
     for table, columns in (("events", "0, *, null"), ("deleted_tasks", "0, *")):
         database.execute(f"insert into {table} select {columns} from old_{table}")
         database.execute(f"drop table old_{table}")
+
+
+def with_allowances(rule: OneLabelRule, prototypes: np.ndarray) -> OneLabelRule:
+    """An old rule's depend on its head's prototypes, which only a loaded model has."""
+    if not rule.awaits_allowances:
+        return rule
+    added = allowances(rule.allowances, log_length(prototypes))
+    return rule.replace(allowances=added, awaits_allowances=False)

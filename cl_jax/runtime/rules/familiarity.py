@@ -9,7 +9,6 @@ from ..vectors import Array, log_length, unit, whitened
 # These were tuned on Banking77's training rows, with a quarter of its classes left untaught.
 RIDGE = 0.1
 _ROW_LENGTH_WEIGHT = 0.5
-_PROTOTYPE_LENGTH_WEIGHT = 0.25
 
 
 class Familiarity(NamedTuple):
@@ -19,14 +18,14 @@ class Familiarity(NamedTuple):
     explain it, and it lies further out. For a whitened row z and its best class's prototype p,
 
         familiarity = gain cos(z, p) - sqrt(blend - cos(z, p)² / (1 + RIDGE))
-                      - 0.5 log |z| - 0.25 log |p|,
+                      - 0.5 log |z|,
 
     where `blend` is the share of |z|² that a ridge regression on all prototypes explains.
 
     Attributes:
       center, whitener: those of `vectors.whitened`.
       directions: `[classes, width]`, the prototypes at length one, in order of name.
-      gains, log_lengths: `[classes]`, each class's factor on its cosine, and log |p|.
+      gains: `[classes]`, each class's factor on its cosine.
       span: `[k, width]`, orthonormal axes for the space that the prototypes span.
       explained: `[k]`, the share of each axis that the regression explains.
     """
@@ -35,7 +34,6 @@ class Familiarity(NamedTuple):
     whitener: Array | None
     directions: Array
     gains: Array
-    log_lengths: Array
     span: Array
     explained: Array
 
@@ -56,9 +54,4 @@ class Familiarity(NamedTuple):
         closeness = (cosine * self.gains[best]).clip(0)
         # Among very few classes, the rivals of a hidden one point away; a real stranger's do not.
         blend_of_others = (blend - cosine.clip(-1) ** 2 / (1 + RIDGE)).clip(0)
-        return (
-            closeness
-            - blend_of_others**0.5
-            - _ROW_LENGTH_WEIGHT * log_length(placed)
-            - _PROTOTYPE_LENGTH_WEIGHT * self.log_lengths[best]
-        )
+        return closeness - blend_of_others**0.5 - _ROW_LENGTH_WEIGHT * log_length(placed)

@@ -13,7 +13,7 @@ from .rule import RULED_OUT, Arrays, Inputs, Json, Rule, named, under
 from .words import Words, terms
 
 _GATE_KEYS = "active", "anchors", "opposed", "center", "weights", "offsets"
-_SPACE_KEYS = "center", "whitener", "directions", "gains", "log_lengths", "span", "explained"
+_SPACE_KEYS = "center", "whitener", "directions", "gains", "span", "explained"
 
 
 class Calibration(NamedTuple):
@@ -64,7 +64,7 @@ class OneLabelRule(Rule):
       space: the head's own. A model makes it from its state, so only an export stores it.
       gates: None until out-of-scope rows are taught.
       offsets, words: what each class's size and a text's words add to the scores, if they help.
-      allowances: what the best class's size adds to a row's familiarity.
+      allowances, awaits_allowances: only an upgraded rule has these; see `upgrade.allowances`.
       nearness: for plain texts, what refuses those that are far from all classes.
     """
 
@@ -75,6 +75,7 @@ class OneLabelRule(Rule):
     gates: Gates | None = None
     offsets: np.ndarray | None = None
     allowances: np.ndarray | None = None
+    awaits_allowances: bool = False
     words: Words | None = None
     nearness: Nearness | None = None
 
@@ -84,7 +85,8 @@ class OneLabelRule(Rule):
             "", self, ["offsets", "allowances"]
         )
         arrays |= named("nearness.", self.nearness, Nearness._fields)
-        return self.calibration._asdict() | {"gate": list(self.gate_curve)}, arrays
+        values = {"gate": list(self.gate_curve), "awaits_allowances": self.awaits_allowances}
+        return self.calibration._asdict() | values, arrays
 
     @classmethod
     def fields(cls, values: Json, arrays: Arrays) -> dict[str, Any]:
@@ -94,6 +96,7 @@ class OneLabelRule(Rule):
             "calibration": Calibration(*(values[k] for k in Calibration._fields if k in values)),
             "offsets": arrays.get("offsets"),
             "allowances": arrays.get("allowances"),
+            "awaits_allowances": values.get("awaits_allowances", True),
             "words": Words(**words) if (words := under("words.", arrays)) else None,
             "nearness": Nearness(**near) if (near := under("nearness.", arrays)) else None,
             "gate_curve": GateCurve(*values["gate"]),
@@ -107,9 +110,6 @@ class OneLabelRule(Rule):
     def points(self, features: np.ndarray) -> np.ndarray:
         assert self.space
         return unit(self.space.place(features))
-
-    def allowance(self, classes: np.ndarray) -> Array:
-        return 0.0 if self.allowances is None else self.allowances[classes]
 
     def probabilities(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         assert self.space
@@ -125,7 +125,9 @@ class OneLabelRule(Rule):
             scores = scores + self.words.scores(list(map(terms, inputs.texts)), inputs.features)
         scores = np.where(inputs.fits, scores, scores - RULED_OUT)
         best = scores.argmax(axis=1)
-        familiarity = self.space.of(placed) + self.allowance(best)
+        familiarity = self.space.of(placed)
+        if self.allowances is not None:
+            familiarity += self.allowances[best]
         odds = self.calibration.in_scope_odds(familiarity)
         if self.gates is not None:
             gated_odds = self.gate_curve.in_scope_odds(

@@ -6,7 +6,7 @@ import numpy as np
 
 from cl_jax.models.heads.whitening import Space
 from cl_jax.runtime.rules.familiarity import RIDGE, Familiarity
-from cl_jax.runtime.vectors import log_length, unit
+from cl_jax.runtime.vectors import unit
 
 _RIVALS = 64  # The rest add nothing to a softmax.
 _LEAST_SQUARE = 1e-12  # An axis with less is rounding, and explains nothing.
@@ -60,7 +60,6 @@ def of_classes(space: Space, ids: np.ndarray) -> Familiarity:
         whitener=None if space.whitener is None else np.asarray(space.whitener, np.float64),
         directions=directions,
         gains=np.asarray(space.gains)[ids],
-        log_lengths=log_length(prototypes),
         span=span,
         explained=squares / (squares + RIDGE),
     )

@@ -23,6 +23,7 @@ from cl_jax.learner.kinds.one_label.sampling import Sample
 from cl_jax.learner.loading import new_model, presets
 from cl_jax.learner.loading.encoder import TEXT_TOKENS, Encoder
 from cl_jax.learner.loading.pipeline import ModelPipeline
+from cl_jax.learner.storage import upgrade
 from cl_jax.learner.storage.version import DEFAULT_METHOD, Settings, Version
 from cl_jax.runtime.errors import UserError
 from cl_jax.runtime.records.record import Record
@@ -95,8 +96,9 @@ class _OneLabel(Kind):
         assert isinstance(version.rule, OneLabelRule)
         if version.rule.space is None:
             head = _head(version, encoder)
-            space = familiarity.of_classes(head.space(), head.ids)
-            version = version.replace(rule=version.rule.replace(space=space))
+            rule = version.rule.replace(space=familiarity.of_classes(head.space(), head.ids))
+            prototypes = np.asarray(head.space().prototypes, np.float64)[head.ids]
+            version = version.replace(rule=upgrade.with_allowances(rule, prototypes))
         if encoder.settings.is_analytic:
             return ModelPipeline(version, encoder, encoder.network)
         taught = _method_head(version, encoder)

@@ -33,7 +33,6 @@ _WEIGHT_OF_FEATURE = 0.3
 # How far the factors of the head's scores, of the words' and of the sizes may usually stray.
 _SPREAD = 15.0, 10.0, 10.0
 _LEAST_FACTOR_OF_WORDS = 0.1
-_SPREAD_OF_ALLOWANCE = 8.0, 20.0, 10.0
 # A far text is under both these shares of held-out rows' cosines: of their median, and of their
 # third percentile.
 _FAR_SHARES = np.array([0.35, 0.75])
@@ -81,30 +80,7 @@ def fit(
         rule = rule.replace(words=Words(*by_words[:2], *map(np.asarray, scaled)))
     scores = np.where(np.isfinite(parts[..., 0]), np.nan_to_num(parts) @ factors, -np.inf)
     trials = trials._replace(gold_score=scores[:, 0], rival_scores=np.sort(scores[:, 1:]))
-    if smallness.any():
-        return _with_allowances(rule, trials, tried.columns, smallness, version.out_of_scope_share)
     return rule, trials
-
-
-def _with_allowances(
-    rule: OneLabelRule, trials: Trials, columns: np.ndarray, smallness: np.ndarray, share: float
-) -> tuple[OneLabelRule, Trials]:
-    """A small class's own rows look less familiar than a large one's, and must not be refused."""
-    familiarity = np.append(trials.familiarity, trials.stranger_familiarity)
-    sizes = smallness[np.append(columns, trials.mistaken_for)]
-    slope, of_size, _ = curve.fit(
-        np.column_stack([familiarity - familiarity.mean(), sizes, np.ones(len(sizes))]),
-        np.repeat([True, False], len(columns)),
-        usual=(Calibration().slope, 0, 0),
-        spread=_SPREAD_OF_ALLOWANCE,
-        weights=np.outer([1 - share, share], balancing(columns)).ravel(),
-        lowest=(1, 0, -np.inf),
-    )
-    allowances = round(of_size / slope, 3) * smallness
-    return rule.replace(allowances=allowances), trials._replace(
-        familiarity=trials.familiarity + allowances[columns],
-        stranger_familiarity=trials.stranger_familiarity + allowances[trials.mistaken_for],
-    )
 
 
 def nearness(sample: Sample, classes: int, lower_width: int) -> Nearness | None:

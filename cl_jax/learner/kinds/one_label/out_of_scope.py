@@ -97,7 +97,7 @@ def fit(
     refused = fitted.inputs(
         first_other + counted,
         best,
-        familiarity.of(placed[counted]) + rule.allowance(best),
+        familiarity.of(placed[counted]),
         cosines[counted, best],
     )
     known = strangers = np.zeros((0, 3))
