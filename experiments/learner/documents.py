@@ -10,6 +10,7 @@ from an older checkout too, to compare.
 import argparse
 import dataclasses
 import json
+import resource
 import tempfile
 import time
 from collections.abc import Callable
@@ -84,21 +85,25 @@ class Benchmark:
     def speed_without_verifier(self) -> dict[str, Any]:
         return self._speed(self._taught(self._drawn(0), verify=False))
 
+    def speed_with_accurate_verifier(self) -> dict[str, Any]:
+        return self._speed(self._taught(self._drawn(0), verify="accurate"))
+
     def _speed(self, model: Learner) -> dict[str, Any]:
-        texts = [" ".join(document["tokens"]) for document in self.dev[:100]]
+        texts = [" ".join(document["tokens"]) for document in self.dev[:40]]
         model.warm_up()
-        model.extract(texts[:20])
+        model.extract(texts[:5])
         lists = {
             count: "Ann Lee of Acme met "
             + ", ".join(["Bob Smith", "Rome"] * (count // 2 - 1))
             + "."
-            for count in (8, 16, 32, 64)
+            for count in (8, 16, 32)
         }
-        model.extract([lists[64]])
+        model.extract([lists[8]])
         return {
+            "peak_memory_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 2),
             "sentences_a_second": round(len(texts) / _seconds(model.extract, texts), 2),
             "seconds_by_sentences_of_a_document": {
-                count: _seconds(model.extract, ["\n\n".join(texts[:count])]) for count in (10, 40)
+                count: _seconds(model.extract, ["\n\n".join(texts[:count])]) for count in (5, 20)
             },
             "seconds_by_entities_of_a_sentence": {
                 count: _seconds(model.extract, [text]) for count, text in lists.items()
@@ -175,6 +180,7 @@ def main() -> None:
         "trained_in_halves",
         "speed",
         "speed_without_verifier",
+        "speed_with_accurate_verifier",
     ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=["conll04", "scierc"])

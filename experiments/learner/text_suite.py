@@ -37,7 +37,7 @@ SIZES = {
     "nlupp": (100, 1000),
 }
 PROJECTS = "react", "tensorflow"
-_CHANGED_ROWS = 300
+_CHANGED_ROWS = 200
 OFF_TOPIC = "rec.autos", "sci.med"
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from ..records.entities import Span
 from ..records.record import Record
 
+Members = tuple[Span, ...]
 _COMMA = re.compile(r"\s*,\s*(the )?")
 _AND = re.compile(r"\s*,?\s*(and|&) (the )?")
 _RESPECTIVELY = re.compile(r",? respectively\b")
@@ -38,21 +39,21 @@ def statements(pairs: Sequence[Record]) -> Iterator[tuple[list[int], Record]]:
         types = {end: pairs[row].types[side] for row in ends for side, end in enumerate(ends[row])}
         lists = {member: members for members in _lists(text, types) for member in members}
         in_order = bool(_RESPECTIVELY.search(text))
-        alike: dict[object, list[int]] = collections.defaultdict(list)
+        alike: dict[tuple[Members, Members], list[int]] = collections.defaultdict(list)
         for row, (head, tail) in ends.items():
             heads, tails = lists.get(head, (head,)), lists.get(tail, (tail,))
             is_crossed = len(heads) == len(tails) and heads.index(head) != tails.index(tail)
             is_itself = text[slice(*head)] == text[slice(*tail)]
-            if heads == tails and not is_itself:
-                alike[row].append(row)
-            elif not ((in_order and is_crossed) or is_itself or _is_of_another(text, head, tail)):
-                alike[heads, tails].append(row)
-        for rows in alike.values():
-            head, tail = (lists.get(end, (end,)) for end in ends[rows[0]])
-            yield rows, pairs[rows[0]] if head == tail else _alone(pairs[rows[0]], head, tail)
+            if (in_order and is_crossed) or is_itself or _is_of_another(text, head, tail):
+                continue
+            # Between entities of one type, as in an address, a list's members often differ.
+            if heads == tails or (types[head] == types[tail] and not in_order):
+                heads, tails = (head,), (tail,)
+            alike[heads, tails].append(row)
+        yield from ((rows, _alone(pairs[rows[0]], *both)) for both, rows in alike.items())
 
 
-def _alone(pair: Record, heads: Sequence[Span], tails: Sequence[Span]) -> Record:
+def _alone(pair: Record, heads: Members, tails: Members) -> Record:
     """Cuts each list down to the pair's member of it."""
     assert pair.entities
     text, done, moved = "", 0, {}
@@ -67,7 +68,7 @@ def _alone(pair: Record, heads: Sequence[Span], tails: Sequence[Span]) -> Record
     return dataclasses.replace(pair, text=text, entities=(head, tail))
 
 
-def _lists(text: str, types: dict[Span, str | None]) -> Iterator[tuple[Span, ...]]:
+def _lists(text: str, types: dict[Span, str | None]) -> Iterator[Members]:
     """Finds `A, B and C`, all of one type."""
     members: list[Span] = []
     for span in sorted(types):
