@@ -15,6 +15,8 @@ from tests.helpers import arguments, assert_close
 
 SAVED = Path(__file__).parent / "saved"
 OTHER_KINDS = "several_labels", "best_token", "documents"
+KINDS = "one_label", "several_labels", "documents"
+LATER = [f"format_{number}/{kind}" for number in (4, 5) for kind in KINDS]
 STOPPED_RUN = {"encoder.name": "encoder", "encoder.max_length": 24, "method.learning_rate": 1e-2}
 
 
@@ -100,7 +102,7 @@ def test_a_checkpoint_in_format_1_needs_its_results_to_vouch_for_it(tmp_path, mo
     assert "does not say which run made it" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["format_2/none", *(f"format_3/{kind}" for kind in OTHER_KINDS)])
+@pytest.mark.parametrize("name", ["format_2/none", *(f"format_3/{x}" for x in OTHER_KINDS), *LATER])
 def test_a_saved_model_of_any_kind_is_taught_further(name, tmp_path):
     model = Learner(shutil.copytree(SAVED / name, tmp_path / "model"), encoder=SAVED / "encoder")
     before = model.info()
@@ -112,11 +114,12 @@ def test_a_saved_model_of_any_kind_is_taught_further(name, tmp_path):
     assert next(guess["score"] for guess in answer["top"] if guess["label"] == "z") > 0.3
 
 
-@pytest.mark.parametrize("kind", ["one_label", "several_labels", "documents"])
-def test_format_4_and_its_exports_answer_as_they_did(kind):
-    expected = json.loads((SAVED / "format_4/answers.json").read_text())[kind]
-    model = Learner(SAVED / "format_4" / kind, encoder=SAVED / "encoder")
-    for own in (model, runtime.load(SAVED / "format_4" / f"{kind}_export")):
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("folder", ["format_4", "format_5"])
+def test_later_formats_and_their_exports_answer_as_they_did(folder, kind):
+    expected = json.loads((SAVED / folder / "answers.json").read_text())[kind]
+    model = Learner(SAVED / folder / kind, encoder=SAVED / "encoder")
+    for own in (model, runtime.load(SAVED / folder / f"{kind}_export")):
         answer = own.extract if kind == "documents" else own.predict
         assert_close(answer(expected["rows"]), expected["answers"], 1e-3)
 
@@ -130,8 +133,20 @@ def test_trained_documents_in_format_4_extract_as_they_did_and_learn_more(tmp_pa
     assert model.info()["entity_types"]["Place"] == 1
 
 
-def test_a_journal_in_format_2_still_has_its_annotation(tmp_path):
-    shutil.copy(SAVED / "format_4/label_studio.sqlite", tmp_path)
+def test_a_saved_model_still_has_what_an_llm_said(tmp_path):
+    folder = shutil.copytree(SAVED / "format_5/one_label", tmp_path / "model")
+    model, options = (
+        Learner(folder, encoder=SAVED / "encoder"),
+        {"ask_model": "gpt", "threshold": 1},
+    )
+    (answer,) = model.predict(["wordd worde wordf"], ask=lambda *_: None, **options)
+    assert (answer["label"], answer["by"]) == ("y > c", "llm")
+    assert model.info()["model_labelled"] == {"llm:gpt": 1}
+
+
+@pytest.mark.parametrize("folder", ["format_4", "format_5"])
+def test_a_later_journal_still_has_its_annotation(folder, tmp_path):
+    shutil.copy(SAVED / folder / "label_studio.sqlite", tmp_path)
     (waiting,) = Journal(tmp_path).waiting()
     assert waiting.content["data"] == {"text": "worda"}
 
