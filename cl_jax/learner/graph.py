@@ -66,6 +66,11 @@ def build(results: Iterable[Extraction]) -> Graph:
     edges: dict[tuple[str, str, str], Edge] = {}
     for number, result in enumerate(results, 1):
         long_forms = dict(_short_names(result["triples"])) | dict(_abbreviations(result["triples"]))
+        for ends in ((triple["head"], triple["tail"]) for triple in result["triples"]):
+            for short, long in (ends, ends[::-1]):  # Two ends of one fact are two entities.
+                is_person = family(short["type"]) == "person"
+                if is_person and long_forms.get(short["text"], short)["text"] == long["text"]:
+                    long_forms.pop(short["text"], None)
         for triple in result["triples"]:
             head = _node(nodes, triple["head"], long_forms)
             tail = _node(nodes, triple["tail"], long_forms)
@@ -110,7 +115,7 @@ def _short_names(triples: Sequence[Triple]) -> Iterator[tuple[str, Entity]]:
     plain = {_INITIAL.sub("", name) for name in people if _INITIAL.search(name)}
     longer: dict[str, list[Entity]] = collections.defaultdict(list)
     for entity in (x for name, x in people.items() if name not in plain):
-        for short in {entity["text"].split()[-1], _INITIAL.sub("", entity["text"])}:
+        for short in {entity["text"].rpartition(" ")[2], _INITIAL.sub("", entity["text"])}:
             longer[short] += [entity] * (short != entity["text"])
     for short, names in longer.items():
         if len(names) == 1 and short not in others:

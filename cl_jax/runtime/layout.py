@@ -20,7 +20,9 @@ _SENDER_FIELDS = {"from", "von", "de", "da", "van", "från", "fra", "od"}
 _OTHER_SPEAKERS = re.compile(
     r"(?i)\b(\w*bot|agent|assistant|system|support|operator|advisor|gpt|tool)\b"
 )
-_MOMENT = re.compile(r"\d[:h]\d\d|\w@\w")
+# A time after a date, or an address.
+_MOMENT = re.compile(r"\d\D.*?\b\d\d?[:h]\d\d|\w@\w")
+_SUBJECT_FIELDS = {"subject", "title", "topic", "summary", "message", "betreff", "objet", "asunto"}
 # A greeting or a closing.
 _SALUTE = re.compile(r"[^\W\d_]+\.?( [^\W\d_]+\.?){0,4} ?[,:!\uff0c]")
 SENTENCE_ENDS = ".!?\u3002\uff01\uff1f"
@@ -124,7 +126,7 @@ def _with_fields(line: Passage) -> list[Passage]:
     if not (field := _FIELD.match(text)) or len(field[1].split()) > 3:
         return [line]
     value = text[field.end() :]
-    if is_name(value):
+    if is_name(value) and field[1].lower() not in _SUBJECT_FIELDS:
         role = Role.FRAME
     elif role is Role.OWN and _OTHER_SPEAKERS.search(field[1]):
         role = Role.QUOTED

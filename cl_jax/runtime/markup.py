@@ -17,10 +17,13 @@ _BLOCKS = re.compile(
     r"|header|footer|nav|(?:fig)?caption|address|option"
 )
 _NEVER_CLOSED = {"br", "hr"}
+_WITHOUT_WORDS = {"a", "div", "font", "img", "p", "span"}
 _NOT_SHOWN = {"script", "style", "title"}
 _CLOSING_TAG = re.compile(r"</([a-z][\w:-]{0,30})\s*>", re.IGNORECASE)
 _ATTRIBUTE = r"""\s+[\w:.-]+(?:\s?=\s?(?:"[^"<]*"|'[^'<]*'|[^\s"'<>]+))?"""
-_ADDRESS = r"\((?:[^()\s]|\([^()\s]{0,200}\)){1,2000}(?: \"[^\"\n]{0,200}\")?\)"
+_ADDRESS = (
+    r"\((?=[^()\s]{0,200}[/#.])(?:[^()\s]|\([^()\s]{0,200}\)){1,2000}(?: \"[^\"\n]{0,200}\")?\)"
+)
 # No pattern can scan far twice.
 _MARKUP = rf"""
     (?P<comment><!--) | <!doctype[^<>]{{0,200}}>
@@ -28,13 +31,16 @@ _MARKUP = rf"""
         (?P<attributes>(?:{_ATTRIBUTE}){{0,40}}+)\s*/?>)
     | (?P<character>&\#?\w{{2,8}}; | [\ufb00-\ufb06])
     | !?\[(?=[^\[\]\n]{{0,300}}\]{_ADDRESS}) | \]{_ADDRESS}
-    | \*\*+ | `+ | (?<![\w*])\*(?=[^\s*][^*\n]{{0,200}}\*) | (?<=[^\s*])\*(?!\w)
+    | (?<![\w*])\*\*++(?=\S) | (?<=[^\s*])\*++(?!\w) | `+
+    | (?<![\w*])\*(?=[^\s*][^*\n]{{0,200}}\*)
     | \u00ad\s* | [\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]
 """
-# A text's layout weighs its passages, so it stays. A document's only parts its sentences.
 _ITEM = r"[ \t]*[-*+•][ \t]+([^\s.:!?*\[<&](?:[^\r\n:!?*\[<]{0,58}[^\s.:!?*\[<])?)[ \t\r]*(?:\n|\Z)"
 _ITEMS = re.compile(_ITEM)
-_TABLE = re.compile(r"^[ \t]*\|?[ :]*-{3,}[ :]*\|[-|: \t\r]*$|</td>", re.MULTILINE | re.IGNORECASE)
+_TABLE = re.compile(
+    r"^[ \t]*+\|?[ :]*+-{3,}+[ :]*+\|[-|: \t\r]*+$|</td>", re.MULTILINE | re.IGNORECASE
+)
+# A text's layout weighs its passages, so it stays. A document's only parts its sentences.
 _LAYOUT = (
     rf"""
     | (?P<list>:[ \t\r]*\n(?:[ \t\r]*\n)?(?:{_ITEM}){{2,40}})"""
@@ -98,7 +104,9 @@ class Plain:
         if kind == "tag":
             return self._replace_tag(found)
         if kind == "comment":
-            return self._after("-->", found) or self._kept(found)
+            starts_line = self._original[max(found.start() - 1, 0) : found.start()] in "\n"
+            is_sure = starts_line or self._is_page or self._is_document
+            return (is_sure and self._after("-->", found)) or self._kept(found)
         if kind == "list":
             return self._replace_list(found)
         if kind == "cell" and not self.has_table:
@@ -124,7 +132,7 @@ class Plain:
     def _replace_tag(self, tag: re.Match[str]) -> int:
         name = tag["name"].lower()
         is_paired = name in self._closed or name in _NEVER_CLOSED
-        has_value = '="' in tag["attributes"]
+        has_value = '="' in tag["attributes"] and (is_paired or name in _WITHOUT_WORDS)
         if not (has_value or self._is_page or (is_paired and not tag["attributes"])):
             return self._kept(tag)
         hides = name in _NOT_SHOWN and self._is_page and not tag["closes"]

@@ -30,7 +30,7 @@ WEIGHTS = {
     Role.QUOTED: Weights(0.1, 0.3),
     Role.FRAME: Weights(0.02, 0.3),
 }
-_WEIGHT_OF_PART = 0.85
+_WEIGHT_OF_PART = 0.8
 _DWARFS = 8
 _MOST_ALONE = 24
 _MOST_WORDS_OF_FRAME = 80
@@ -44,12 +44,13 @@ _REFERENCE = re.compile(
 )
 # After a sentence or a colon, around brackets and dashes, and before `Ticket 48213` at the end.
 _CUT = re.compile(
-    rf"(?<=[{layout.SENTENCE_ENDS}:)\]])\s+|\s+(?=[(\[]|[-–—|] )"  # noqa: RUF001
-    r"|(?<=[a-z,;])\s+(?=[A-Z][a-z]+(?: [\w.]+)?:? #?[A-Z-]*\d{5}\S*$)"
+    rf"(?<=[{layout.SENTENCE_ENDS}:)\]])\s+|(?<!\s)\s++(?=[(\[]|[-–—|] )"  # noqa: RUF001
+    r"|(?<=[a-z,;])\s++(?=[A-Z][a-z]+(?: [\w.]+)?:? #?[A-Z-]*\d{5}\S*$)"
 )
 _CLAUSE = re.compile(r"(?<=,)\s+")
 _FEWEST_WORDS_BESIDE_REFERENCE = 4
-_WORD = re.compile(r"\w+")
+# Accents, and signs such as those of `C++`, belong to a word.
+_WORD = re.compile(r"""[^\s.,;:!?¡¿'"()\[\]{}<>/*_\u2010-\u2027\u3001\u3002\uff01\uff0c\uff1f-]+""")
 # Words to encode, and their weight in a feature.
 Mixture = Sequence[tuple[str, float]]
 

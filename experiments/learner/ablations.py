@@ -39,7 +39,7 @@ _SIZES = {"banking77": 5, "hint3": 100, "react": 100, "newsgroups": 20, "complai
 _FIT = calibration.fit
 OF_TEXTS = {
     "multiplies": patch.object(
-        calibration, "fit", lambda *a, **k: _FIT(*a, **k | {"may_multiply": False})
+        calibration, "fit", lambda *a, **k: _FIT(*a, **k | {"multiplies": False})
     ),
     "the row's length": patch.object(familiarity, "_ROW_LENGTH_WEIGHT", 0.0),
     "courtesy weights": patch.object(

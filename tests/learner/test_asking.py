@@ -219,3 +219,15 @@ def test_a_real_server_speaks_the_protocol(named, monkeypatch):
     answers = named.predict(texts(2), ask=url, ask_model="SmolLM2-135M-Instruct", teach=True)
     assert all(answer["by"] == "llm" and answer["label"] in (*CLASSES, None) for answer in answers)
     assert named.info()["rows"] == sum(answer["label"] is not None for answer in answers)
+
+
+def test_a_text_that_fitted_no_class_is_asked_again_once_there_is_a_new_one(named):
+    asked = []
+
+    def gpt(text, classes):
+        asked.append(text)
+        return "topicd" if "topicd" in classes else None
+
+    assert [named.predict(["topicd"], ask=gpt)[0]["label"] for _ in range(2)] == [None, None]
+    named.describe(["topicd"])
+    assert named.predict(["topicd"], ask=gpt)[0]["label"] == "topicd" and len(asked) == 2

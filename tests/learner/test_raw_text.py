@@ -149,6 +149,9 @@ def annotated(text):
         ("Acme bought Kite. The company is in Oslo.", []),
         ("Ann cooks. She sings. He lives in Oslo.", ["Ann"]),
         ("Ann cooks. Bo says he lives in Oslo.", []),
+        ("Bo cooks. Today, Ann says she lives in Oslo.", []),
+        ("Ann cooks. Her father bakes. He lives in Oslo.", []),
+        ("Acme makes tools. The city lies near Oslo. It was Ann who ran Kite.", []),
     ],
 )
 def test_a_pronoun_stands_for_the_one_entity_that_fits(text, meant):
@@ -173,6 +176,7 @@ def test_a_relation_through_a_pronoun_is_taught_with_the_name():
         ("Ann and Bo run Acme and Kite, respectively.", {"Ann run Acme.": 2}),
         ("Ann's father was born in Oslo.", {}),
         ("The wife of Bo lives in Oslo.", {}),
+        ("Ann's employer is the bank Acme.", {"Ann's employer is the bank Acme.": 1}),
         ("Ann's house is in Oslo.", {"Ann's house is in Oslo.": 1}),
     ],
 )

@@ -44,11 +44,12 @@ def test_layout_tells_the_senders_words_from_those_of_others(text):
     [
         "My 2024 invoice shows 19.99 twice:",
         "Cancel my order please,",
+        "I was charged at 10:30 and saw: \nmy card is blocked",
         "Date: 3 May\nEmail: ann@example.org\nMessage: My card was stolen.",
     ],
 )
 def test_a_request_is_not_taken_for_layout(line):
-    assert line.split(": ")[-1] in of_role(f"Hi,\n{line}\n\nCheers\nAnn", Role.OWN)
+    assert line.split(": ")[-1].strip() in of_role(f"Hi,\n{line}\n\nCheers\nAnn", Role.OWN)
 
 
 @pytest.mark.parametrize(
@@ -58,6 +59,9 @@ def test_a_request_is_not_taken_for_layout(line):
         "My <div> and <span> tags vanish",
         "a <script> fails",
         "<see the note>",
+        "handlers[i](request_id) gives 2**10",
+        'Error in <Button label="Refund me"> here',
+        "I use <!-- and then --> here",
         "?!",
     ],
 )
@@ -140,3 +144,15 @@ def test_a_request_beats_thanks_even_where_that_is_a_class(new, monkeypatch):
     monkeypatch.setattr(courtesy, "PHRASES", [thanks, *FILLER[:4]])
     model = new("polite", text_rows(TOPICS[:3]))
     assert labels(model, [f"{request}\n\n{thanks}"]) == ["topica"]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("काम", "कौम"),
+        ("C++ bug", "C# bug"),
+        ("Help\nSubject: Card Stolen", "Help\nSubject: New Pin"),
+    ],
+)
+def test_different_texts_are_no_copies(texts):
+    assert len({passages.group(Record.of_text(text)) for text in texts}) == 2

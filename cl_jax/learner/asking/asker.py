@@ -73,6 +73,15 @@ class Asker:
         if self.teaches:
             teaching.teach(self._folder, self._ledger, self.llm.source, all_that_wait)
 
+    @property
+    def backlog(self) -> int:
+        return len(self._in_flight)
+
+    def are_sure(
+        self, pipeline: ModelPipeline, answers: Sequence[Answer], options: AnswerOptions
+    ) -> bool:
+        return all(_is_sure(answer, pipeline.version, options) for answer in answers)
+
     def widened(self, options: AnswerOptions) -> AnswerOptions:
         """Gives the options for the answers that `start` takes."""
         return options._replace(top_k=max(options.top_k or 0, _GUESSES))
@@ -127,7 +136,7 @@ class Asker:
             kept = self._ledger.said(self.llm.source, asked) if asked else {}
             for digest, (record, sure) in asked.items():
                 said = kept.get(digest)
-                if said and len(teaching.present(said.labels, version)) == len(said.labels):
+                if said and _still_holds(said, version):
                     calls[digest] = Future()
                     calls[digest].set_result(said)
                     untaught += [(record.text, digest)] * (digest not in version.table)
@@ -143,7 +152,7 @@ class Asker:
         classes = {name: entry.description for name, entry in version.classes.by_name.items()}
         try:
             labels = self.llm.labels(record.text, classes, self._several)
-            said = Said(labels, [*classes] if self._several else [])
+            said = Said(labels, [*classes] if self._several or not labels else [])
             agreed = None if sure is None else set(labels) == _labels(sure)
             text = record.text if self.teaches else None
             self._ledger.add(self.llm.source, record.digest(), said, agreed, text)
@@ -163,6 +172,13 @@ def _is_sure(answer: Answer, version: Version, options: AnswerOptions) -> bool:
     if rule.gives_sets:
         return not any(1 - max(threshold, SURE) < x["score"] < threshold for x in answer["top"])
     return answer["score"] >= threshold
+
+
+def _still_holds(said: Said, version: Version) -> bool:
+    """It does not if its class is gone, or if no class fitted and there is a new one."""
+    if said.labels:
+        return len(teaching.present(said.labels, version)) == len(said.labels)
+    return len(set(teaching.present(said.offered, version))) == len(version.classes)
 
 
 def _labels(answer: Answer) -> set[str | None]:

@@ -17,7 +17,7 @@ from cl_jax.learner.serving.background import Background
 from cl_jax.runtime.answers import Answer, AnswerOptions
 from cl_jax.runtime.records.record import Record
 from cl_jax.runtime.server import schema
-from cl_jax.runtime.server.scheduling import Room
+from cl_jax.runtime.server.scheduling import Busy
 from cl_jax.runtime.server.service import Service
 from cl_jax.runtime.server.watcher import Served, Watcher
 
@@ -31,11 +31,11 @@ _GAUGES = {
 
 
 class AskingService(Service):
-    """Rows that wait for the LLM have a room of their own, so they hold up no sure row."""
+    """However many rows wait for the LLM, a request of sure ones is answered."""
 
     def __init__(self, watcher: Watcher, folder: ModelFolder, asker: Asker) -> None:
         super().__init__(watcher)
-        self._folder, self._asker, self._waiting = folder, asker, Room(schema.QUEUED_ROWS)
+        self._folder, self._asker = folder, asker
         self._teacher = Background(asker.teach, "the LLM's answers")
         for name, meaning in _GAUGES.items():
             gauge = prometheus.Gauge(f"cl_jax_llm_{name}", meaning, registry=self.metrics.registry)
@@ -53,11 +53,12 @@ class AskingService(Service):
     ) -> list[Answer]:
         asker, pipeline = self._asker, cast(ModelPipeline, served.pipeline)
         answers = await self.answers(served, records, asker.widened(options))
-        with self._waiting.taken(len(records)):
-            pending = await asyncio.to_thread(asker.start, pipeline, records, answers, options)
-            calls = map(asyncio.wrap_future, pending.calls.values())
-            # Other requests may wait for the same calls, so a client that leaves cancels none.
-            await asyncio.shield(asyncio.gather(*calls, return_exceptions=True))
+        if asker.backlog > schema.QUEUED_ROWS and not asker.are_sure(pipeline, answers, options):
+            raise Busy
+        pending = await asyncio.to_thread(asker.start, pipeline, records, answers, options)
+        calls = map(asyncio.wrap_future, pending.calls.values())
+        # Other requests may wait for the same calls, so a client that leaves cancels none.
+        await asyncio.shield(asyncio.gather(*calls, return_exceptions=True))
         self._teacher.wake()
         return list(asker.finish(pending, stops=False))
 

@@ -31,7 +31,9 @@ class Studio(NamedTuple):
 
     @classmethod
     def of_environment(cls) -> Self | None:
-        url, token = (os.environ.get(f"LABEL_STUDIO_{name}") for name in ("URL", "API_KEY"))
+        url, token = (os.environ.get(f"LABEL_STUDIO_{x}", "").strip() for x in ("URL", "API_KEY"))
+        if not (token.isascii() and token.isprintable()):
+            raise UserError("LABEL_STUDIO_API_KEY holds a character that no token has.")
         if bool(url) != bool(token):
             raise UserError("Set both LABEL_STUDIO_URL and LABEL_STUDIO_API_KEY, or neither.")
         return cls(url, token) if url and token else None

@@ -11,7 +11,7 @@ _TABLES = (
         source text,
         digest blob,
         labels text not null,  -- JSON, as is the next.
-        offered text not null,  -- The classes that it chose from, if it could choose several.
+        offered text not null,  -- The classes on offer, if it chose none or could choose several.
         agreed integer,  -- For a row that the model was sure of, whether it gave the same.
         text text,
         primary key (source, digest)

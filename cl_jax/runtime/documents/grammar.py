@@ -11,21 +11,24 @@ from ..records.record import Record
 
 Members = tuple[Span, ...]
 _COMMA = re.compile(r"\s*,\s*(the )?")
-_AND = re.compile(r"\s*,?\s*(and|&) (the )?")
+_AND = re.compile(r"\s*+,?\s*+(and|&) (the )?")
 _RESPECTIVELY = re.compile(r",? respectively\b")
 # Each names another person or body than its owner.
 _OTHER = (
-    r"(?:[a-z-]+ ){0,2}(?:\w*(?:father|mother|son|daughter|brother|sister|parent|child)|children"
+    r"(?:[a-z-]+ ){0,2}(?:(?:grand|step)?(?:father|mother|son|daughter|brother|sister|parent|child)"
     r"|wife|husband|widow|spouse|partner|uncle|aunt|cousin|nephew|niece|friend|neighbou?r|teacher"
     r"|student|assistant|lawyer|doctor|boss|colleague|employer|employee|successor|predecessor|rival"
     r"|competitor|supplier|customer|client|subsidiary|owner|\w*-?founder|chairman|president"
-    r"|director|manager|spokes\w+)s?"
+    r"|children|director|manager|spokes\w+)s?"
 )
 _ITS_NAME = r"(?: ?, [^,]{1,60},|(?: [A-Z]\w*){1,4})?"
 _VERB = re.compile(r" (?=(?:is|was|are|were|ha[sd]|have|[a-z]+ed|lives?|works?|runs?|owns?)\b)")
 _OWNS_SUBJECT = re.compile(rf" ?['\u2019]s? {_OTHER}{_ITS_NAME}{_VERB.pattern}")
 _SUBJECT_OF = re.compile(rf"\b(?:[Tt]he|[Aa]n?|[Oo]ne) {_OTHER} of (?:the )?$")
-_IS = re.compile(r"(?:is|was|are|were) (?:the )?")
+_PLACING = "in|at|on|of|from|by|with|for|to|near|since|as|during|after|before"
+# Words that only say who the other is, as in `is the bank`.
+_IS = re.compile(rf"(?:is|was|are|were) (?:(?!(?:{_PLACING})\b)[\w.]+ ){{0,3}}")
+_NEW_CLAUSE = re.compile(rf" (?!(?:{_PLACING}|respectively|who|which|that|last|this|when)\b)[a-z]")
 
 
 def statements(pairs: Sequence[Record]) -> Iterator[tuple[list[int], Record]]:
@@ -71,10 +74,11 @@ def _alone(pair: Record, heads: Members, tails: Members) -> Record:
 def _lists(text: str, types: dict[Span, str | None]) -> Iterator[Members]:
     """Finds `A, B and C`, all of one type."""
     members: list[Span] = []
-    for span in sorted(types):
+    for span in (spans := sorted(types)):
         is_alike = members and types[members[-1]] == types[span]
         gap = text[members[-1][1] : span[0]] if is_alike else "."
-        if _AND.fullmatch(gap):
+        # In `Acme hired Ann and Bo left`, the last name starts a clause.
+        if _AND.fullmatch(gap) and (members[0] == spans[0] or not _NEW_CLAUSE.match(text, span[1])):
             yield *members, span
         members = [*members, span] if _COMMA.fullmatch(gap) else [span]
 

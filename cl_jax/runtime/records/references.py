@@ -13,16 +13,19 @@ from .entities import Span
 
 _SENTENCES_BACK = 3
 _BODIES = "company|firm|business|bank|group|band|club|team|school|university|party|organi[sz]ation"
-_THINGS = "city|town|village|district|county|river|island|station|album|song|single|film|book"
+_PLACES = "city|town|village|district|county|river|island|station"
+_THINGS = "album|song|single|film|book"
 _SUBJECT = re.compile(
     r"\b(?P<person>[Ss]?he|He)\b(?!['\u2019]s)"
-    rf"|(?:^|(?<=, ))(?:[Ii]t|[Tt]he (?:(?P<body>{_BODIES})|{_THINGS}))(?= (?!of\b)[a-z])"
+    rf"|(?:^|(?<=, ))(?:[Ii]t(?! \w+ [A-Z][\w ]{{0,40}} (?:who|that)\b)"
+    rf"|[Tt]he (?:(?P<body>{_BODIES})|(?P<place>{_PLACES})|{_THINGS}))(?= (?!of\b)[a-z])"
 )
 # What stands before an entity that is neither a sentence's subject nor its object.
 _ASIDE = re.compile(
     r"(\b(in|of|at|from|to|on|near|by|with|for|as|an?)( the)?|[(\"\u201c]|[A-Z]\w*,)\s*$"
 )
 _OPENING = re.compile(r"\W*((The|In|On|From|Since|After|By)\b[^,]{0,30}?,?\s*)?")
+_SOMEONE_ELSE = re.compile(r"(His|Her) (\w*(fa|mo|bro)ther|sister|son|daughter|wife|husband)\b")
 _POSSESSIVE = re.compile(r" ?['\u2019]s\b")
 
 
@@ -63,6 +66,8 @@ class References:
         subject = found and (found.entity, found.sentence)
         if not found and central and _OPENING.fullmatch(self._text, sentence[0], central[0].start):
             subject = others.pop(0)
+        if _SOMEONE_ELSE.match(self._text, sentence[0]):
+            self._earlier = []
         self._earlier = [_Earlier(subject, others), *self._earlier][:_SENTENCES_BACK]
         return found
 
@@ -82,9 +87,11 @@ class References:
             if pronoun:
                 is_person = family(mention.type) == "person"
                 return is_person and self._pronouns.get(mention.span, pronoun) == pronoun
-            return family(mention.type) not in ("person", "place" if found["body"] else "person")
+            ruled_out = "place" if found["body"] else "body" if found["place"] else "person"
+            return family(mention.type) not in ("person", ruled_out)
 
-        is_named_here = any(m.end <= start and fits(m) and self._is_central(m, 0) for m in named)
+        before = (mention for mention in named if mention.end <= start and fits(mention))
+        is_named_here = any(pronoun or self._is_central(mention, 0) for mention in before)
         if is_named_here or any(m.start < end and start < m.end for m in mentions):
             return None
         for subject, others in self._earlier:

@@ -22,8 +22,7 @@ class Calibration(NamedTuple):
     Attributes:
       sharpness: the factor on the scores in the softmax over the classes.
       slope, midpoint: the log-odds that a row is in scope are slope (familiarity - midpoint).
-      multiplies: whether that chance multiplies the softmax, or else caps it. A cap suits classes
-        that lie apart. Where they overlap it is nearly constant, and would flatten all scores.
+      multiplies: whether that chance multiplies the softmax, as for texts, or else caps it.
     """
 
     sharpness: float = 15.0

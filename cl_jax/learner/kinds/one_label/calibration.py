@@ -24,7 +24,7 @@ def fit(
     out_of_scope_share: float = DEFAULT_OUT_OF_SCOPE_SHARE,
     rule: OneLabelRule | None = None,
     *,
-    may_multiply: bool = False,
+    multiplies: bool = False,
     weights: np.ndarray | None = None,
 ) -> OneLabelRule:
     """Fits by maximum likelihood. Each row counts as it is, and again as a stranger.
@@ -36,24 +36,8 @@ def fit(
     weights = np.ones(len(scores)) if weights is None else weights
     sharpness = round(curve.sharpness(scores, Calibration().sharpness), 1)
 
-    def fitted(multiplies: bool) -> Calibration:
-        slope, midpoint = _in_scope_curve(
-            trials, is_right | multiplies, out_of_scope_share, weights
-        )
-        return Calibration(sharpness, round(slope, 1), round(midpoint, 3), multiplies)
-
-    def error(calibration: Calibration) -> float:
-        known, as_strangers = (
-            calibration.probabilities(ranked, calibration.in_scope_odds(familiarity)).max(axis=1)
-            for ranked, familiarity in (
-                (scores, trials.familiarity),
-                (np.nan_to_num(trials.rival_scores, neginf=-1e3), trials.stranger_familiarity),
-            )
-        )
-        errors = np.mean((known - is_right) ** 2), np.mean(as_strangers**2)
-        return float(np.dot(errors, (1 - out_of_scope_share, out_of_scope_share)))
-
-    calibration = min(map(fitted, {False, may_multiply}), key=error)
+    slope, midpoint = _in_scope_curve(trials, is_right | multiplies, out_of_scope_share, weights)
+    calibration = Calibration(sharpness, round(slope, 1), round(midpoint, 3), multiplies)
     odds = calibration.in_scope_odds(trials.familiarity)
     of_right_answers = calibration.probabilities(scores, odds)[is_right, 0].round(DIGITS)
     threshold = 0.0

@@ -145,7 +145,7 @@ class Texts(_OneLabel):
             nearness = of_texts.nearness(sample, len(head.ids), head.summaries.lower_width)
             rule = rule.replace(nearness=nearness)
         share, weights = version.out_of_scope_share, of_texts.balancing(tried.columns)
-        return calibration.fit(trials, share, rule, may_multiply=True, weights=weights), trials
+        return calibration.fit(trials, share, rule, multiplies=True, weights=weights), trials
 
 
 class Pairs(_OneLabel):

@@ -35,7 +35,7 @@ _SPREAD = 15.0, 10.0, 10.0
 _LEAST_FACTOR_OF_WORDS = 0.1
 # A far text is under both these shares of held-out rows' cosines: of their median, and of their
 # third percentile.
-_FAR_SHARES = np.array([0.35, 0.75])
+_FAR_SHARES = np.array([0.42, 0.8])
 
 
 def with_terms(version: Version, edit: Edit) -> Version:
