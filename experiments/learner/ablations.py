@@ -36,7 +36,7 @@ from cl_jax.runtime.rules import familiarity
 
 Figures = dict[str, float]
 _SIZES = {"banking77": 5, "hint3": 100, "react": 100, "newsgroups": 20, "complaints": 500}
-_FIT = calibration.fit
+_FIT: Any = calibration.fit
 OF_TEXTS = {
     "multiplies": patch.object(
         calibration, "fit", lambda *a, **k: _FIT(*a, **k | {"multiplies": False})

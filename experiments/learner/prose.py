@@ -106,7 +106,7 @@ def _entity(document: Document, found: Any) -> int | str:
         return float((min(ends) - max(starts)) / (max(ends) - min(starts)))
 
     best = max(document["entities"], key=overlap)
-    return best["entity"] if overlap(best) > 0 else found["text"]  # type: ignore[no-any-return]
+    return best["entity"] if overlap(best) > 0 else found["text"]
 
 
 def split(path: Path, tuning: bool, count: int) -> tuple[list[Document], list[Document]]:
