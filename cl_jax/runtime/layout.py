@@ -22,7 +22,8 @@ _OTHER_SPEAKERS = re.compile(
 )
 # A time after a date, or an address.
 _MOMENT = re.compile(r"\d\D.*?\b\d\d?[:h]\d\d|\w@\w")
-_SUBJECT_FIELDS = {"subject", "title", "topic", "summary", "message", "betreff", "objet", "asunto"}
+_PLAIN_WORDS = re.compile(r"[^\d@]+")
+_CONTACT_FIELDS = re.compile(r"(?i)name|mail|address|company|city|country|^(from|to|cc|sent|date)$")
 # A greeting or a closing.
 _SALUTE = re.compile(r"[^\W\d_]+\.?( [^\W\d_]+\.?){0,4} ?[,:!\uff0c]")
 SENTENCE_ENDS = ".!?\u3002\uff01\uff1f"
@@ -126,7 +127,8 @@ def _with_fields(line: Passage) -> list[Passage]:
     if not (field := _FIELD.match(text)) or len(field[1].split()) > 3:
         return [line]
     value = text[field.end() :]
-    if is_name(value) and field[1].lower() not in _SUBJECT_FIELDS:
+    is_contact = _CONTACT_FIELDS.search(field[1]) or field[1].lower() in _SENDER_FIELDS
+    if is_name(value) and (is_contact or not _PLAIN_WORDS.fullmatch(value)):
         role = Role.FRAME
     elif role is Role.OWN and _OTHER_SPEAKERS.search(field[1]):
         role = Role.QUOTED

@@ -28,7 +28,7 @@ WEIGHTS = {
     Role.OWN: Weights(1.0, 1.0),
     Role.ANSWERED: Weights(0.6, 0.4),
     Role.QUOTED: Weights(0.1, 0.3),
-    Role.FRAME: Weights(0.02, 0.3),
+    Role.FRAME: Weights(0.005, 0.3),
 }
 _WEIGHT_OF_PART = 0.8
 _DWARFS = 8

@@ -20,6 +20,7 @@ CALLS_AT_ONCE = 8
 SURE = 0.6
 # One in so many sure rows is asked too. Its digest decides, so a text is always or never picked.
 CHECKED_ONE_IN = 40
+_ROWS_A_CLASS = 4  # Scores that were fitted on fewer are too often sure.
 _GUESSES = 16
 _ROWS_AT_ONCE = 64
 
@@ -165,7 +166,8 @@ class Asker:
 def _is_sure(answer: Answer, version: Version, options: AnswerOptions) -> bool:
     """With several labels, each must be as surely given or left out."""
     rule = version.rule
-    if not (rule.held_out_rows or rule.target) or answer["label"] is None:
+    is_calibrated = rule.target or rule.held_out_rows >= _ROWS_A_CLASS * len(version.classes)
+    if not is_calibrated or answer["label"] is None:
         return False
     threshold = rule.target.threshold if rule.target else SURE
     threshold = threshold if options.threshold is None else options.threshold
