@@ -11,6 +11,7 @@ import re
 import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -37,7 +38,7 @@ def load(*folders: str) -> list[Comparison]:
 
 def name(series: Series) -> str:
     """Without the settings that final figures do not depend on, beyond rounding."""
-    incidental = r", (eval[.]per_class=[0-9]+|encoder.name=bert-base-uncased-float16)"
+    incidental = r", (eval[.]per_class=[0-9]+|eval[.]predictions=True|encoder.name=bert-base-uncased-float16)"
     return f"`{re.sub(incidental, '', series.name)}`"
 
 
@@ -128,25 +129,59 @@ def sampled() -> Table:
     return Table("", headers, rows)
 
 
+def result(name: str) -> Any:
+    return json.loads((ROOT / "experiments/results" / name).read_text())
+
+
 def texts() -> Table:
-    found = json.loads((ROOT / "experiments/results/text_suite.json").read_text())["accuracy"]
+    baselines = result("text_baselines.json")["accuracy"]
+    baselines |= result("text_baselines_complaints.json")["accuracy"]
     rows: list[list[Cell]] = [
         [
             key.partition(",")[0],
-            *(f"{own[count]:,}" for count in ("rows", "test_rows")),
-            [own.get("macro_f1", own.get("micro_f1"))],
-            *([own[peer]] for peer in ("tf_idf", "embedding")),
-            f"{own['auroc']:.2f}" if "auroc" in own else "",
+            *(f"{found[count]:,}" for count in ("rows", "test_rows")),
+            [found.get("macro_f1", found.get("micro_f1"))],
+            *([baselines[key][peer]] for peer in ("tf_idf", "embedding")),
+            f"{found['accuracy_with_abstaining']:.1f}" if "auroc" in found else "",
+            f"{found['auroc']:.2f}" if "auroc" in found else "",
         ]
-        for key, own in found.items()
+        for key, found in result("text_suite.json")["accuracy"].items()
     ]
-    headers = ["Data", "Taught rows", "Test rows", "cl_jax", "TF-IDF", "Embedding", "AUROC"]
-    return Table("", headers, rows, decimals=1)
+    headers = ["Data", "Taught rows", "Test rows", "cl_jax", "TF-IDF", "Embedding"]
+    return Table("", [*headers, "Accuracy, abstaining", "AUROC"], rows, decimals=1)
+
+
+def changes() -> Table:
+    sets = result("text_changes.json")["changes"]
+    names = [name for name, costs in sets["banking77"].items() if isinstance(costs, dict)]
+    rows: list[list[Cell]] = [["Bare", *(f"{found['bare']:.1f}" for found in sets.values())]]
+    for name in names:
+        rows.append([name, *(f"{max(found[name].values()):.1f}" for found in sets.values())])
+    return Table("", ["Change", *sets], rows)
+
+
+def mechanisms() -> Table:
+    gains: dict[str, list[tuple[float, str]]] = {}
+    for data, found in result("ablations.json").items():
+        for mechanism in [name for name in found if name != "all on"] * ("all on" in found):
+            listed = [(gain, f"{measure}, {data}") for measure, gain in found[mechanism].items()]
+            gains.setdefault(mechanism, []).extend(listed)
+    rows: list[list[Cell]] = [
+        [
+            mechanism,
+            *(f"{gain:+.1f} ({where})" for gain, where in (max(listed), min(listed))),
+            "Yes" if max(listed)[0] > 1 else "See below" if "lists" in mechanism else "No",
+        ]
+        for mechanism, listed in gains.items()
+    ]
+    return Table("", ["Mechanism", "Largest gain", "Smallest", "Stays"], rows)
 
 
 TABLES: dict[str, Callable[[], Table]] = {
     "headline": headline,
     "texts": texts,
+    "changes": changes,
+    "mechanisms": mechanisms,
     "all_rows": all_rows,
     "ablation": lambda: tuning("relations_dev"),
     "class_means": lambda: tuning("agckd_dev"),

@@ -12,7 +12,6 @@ import itertools
 import json
 import re
 import tempfile
-import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -138,12 +137,9 @@ def main() -> None:
         options = {"verify": arguments.verifier} if arguments.verifier else {}
         model, expected = taught(scratch, train, **options)
         figures = {"documents": len(test), "expected": expected}
-        model.warm_up()
         for name in ("verified", "unverified")[: 1 + arguments.also_unverified]:
-            started = time.perf_counter()
             options = {} if name == "verified" else {"verify": False}
             figures[name] = scored(test, model.extract([d["text"] for d in test], **options))
-            figures[name]["seconds"] = round(time.perf_counter() - started, 1)
     provenance.publish(figures, arguments.output)
 
 
