@@ -2,7 +2,8 @@
 
     python experiments/learner/parents.py DATA --output parents.json
 
-Half of each test set calibrates for 90% precision, and the other half is scored.
+Each share is of the test rows that the best threshold answers at 90% precision. `calibrate` must be
+sure of that from half of them, and is then scored on the other half.
 """
 
 import argparse
@@ -12,11 +13,12 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import text_data
 from accuracy import shots
 from caching import encode_each_text_once
 
-from cl_jax import Learner
+from cl_jax import Learner, UserError
 from cl_jax._util import process, provenance
 from cl_jax.runtime import paths
 from cl_jax.runtime.records.record import Record
@@ -31,19 +33,32 @@ def figures(split: text_data.Split, scratch: str) -> dict[str, Any]:
     flat.learn(cut(split.train))
     pipeline = tree._folder.pipeline()
     records = [Record.of_text(text) for text, _ in split.test]
-    tops, _ = paths.levels(pipeline.labels)[0].best(pipeline.assess(records).probabilities)
-    hits = sum(top == label for top, (_, label) in zip(tops, cut(split.test), strict=True))
-    tree.calibrate(split.test[::2], precision=90)
-    found = tree.evaluate(split.test[1::2])
-    return {
+    chances = pipeline.assess(records).probabilities
+    tops, of_tops = paths.levels(pipeline.labels)[0].best(chances)
+    gold = np.array([label for _, label in split.test])
+    top_is_right = np.array(tops) == [paths.cut(label, 1) for label in gold]
+    is_right = np.array(pipeline.labels)[chances.argmax(axis=1)] == gold
+    found: dict[str, Any] = {
         "taught_rows": len(split.train),
         "test_rows": len(split.test),
-        "top_level_accuracy": round(100 * hits / len(tops), 2),
+        "top_level_accuracy": round(100 * top_is_right.mean(), 2),
         "taught_only_parents": flat.evaluate(cut(split.test), abstain=False)["accuracy"],
-        "scored_rows": found["rows"],
-        "with_a_label": {key: found.get(key) for key in ("coverage", "precision")},
-        "with_at_least_a_parent": found["levels"][0],
+        "share_with_a_label": _coverage(chances.max(axis=1), is_right),
+        "share_with_at_least_a_parent": _coverage(of_tops, top_is_right),
     }
+    try:
+        tree.calibrate(split.test[::2], precision=90)
+    except UserError:
+        return found | {"calibrated": None}
+    scored = tree.evaluate(split.test[1::2])
+    labels = {key: scored.get(key) for key in ("rows", "coverage", "precision")}
+    return found | {"calibrated": {"labels": labels, "parents": scored["levels"][0]}}
+
+
+def _coverage(scores: np.ndarray, is_right: np.ndarray) -> float:
+    answered = np.arange(1, len(scores) + 1)
+    holds = is_right[np.argsort(-scores)].cumsum() >= 0.9 * answered
+    return round(100 * int(answered[holds].max(initial=0)) / len(scores), 2)
 
 
 def main() -> None:
