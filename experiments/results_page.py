@@ -38,7 +38,7 @@ def load(*folders: str) -> list[Comparison]:
 
 def name(series: Series) -> str:
     """Without the settings that final figures do not depend on, beyond rounding."""
-    incidental = r", (eval[.]per_class=[0-9]+|eval[.]predictions=True|encoder.name=bert-base-uncased-float16)"
+    incidental = r", (eval[.]\w+=\w+|encoder.name=bert-base-uncased-float16)"
     return f"`{re.sub(incidental, '', series.name)}`"
 
 

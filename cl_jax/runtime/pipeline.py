@@ -23,6 +23,7 @@ from .tokens.templates import Template, TokenRow, TooLong
 EMPTY = "the text is empty"
 UNREADABLE = "the encoder can read none of the text"
 MISFIT = "no relation joins entities of these types"
+_SHARE_OF_BEST = 0.55  # Chosen on training rows of NLU++.
 # Features that one pipeline has made, for another with the same network.
 Known = dict[Hashable, np.ndarray]
 
@@ -243,7 +244,7 @@ class Pipeline:
     def _decided(
         self, assessed: Assessment, readings: Sequence[dict[layout.Passage, float]]
     ) -> Assessment:
-        """Lets the reading that says the most decide, with the others of the same role."""
+        """Lets the reading that says the most decide, with those of its role that come close."""
         strengths = assessed.scores.max(axis=1, initial=0)
         strengths *= [weight for weighed in readings for weight in weighed.values()]
         if assessed.features.size:
@@ -253,7 +254,9 @@ class Pipeline:
         for weighed in readings:
             roles = [part.role for part in weighed]
             order = np.argsort(-strengths[start : start + len(roles)], kind="stable").tolist()
-            groups.append([start + place for place in order if roles[place] is roles[order[0]]])
+            peers = [start + place for place in order if roles[place] is roles[order[0]]]
+            least = min(_SHARE_OF_BEST * strengths[peers[0]], strengths[peers[0]])
+            groups.append([place for place in peers if strengths[place] >= least])
             start += len(roles)
         result = assessed[[group[0] for group in groups]]
         for row, group in enumerate(groups):

@@ -174,11 +174,14 @@ def test_several_labels_are_asked_for_and_taught(new, endpoint):
 
 
 def test_a_kill_loses_no_answer(named, endpoint, tmp_path, capsys):
+    def paid_for():
+        return named.info()["llms"].get("llm:tiny", {}).get("calls")
+
     rows = ["topica slow", *texts(4)]
     (path := tmp_path / "rows.txt").write_text("\n".join(rows))
     words = ["predict", str(tmp_path / "named"), str(path), *endpoint.flags, "--teach"]
     with subprocess.Popen([sys.executable, "-m", "cl_jax", *words]) as process:
-        while named.info()["llms"].get("llm:tiny", {}).get("calls") != len(rows) - 1:
+        while (len(endpoint.requests), paid_for()) != (len(rows), len(rows) - 1):
             assert process.poll() is None
             time.sleep(0.05)
         process.kill()

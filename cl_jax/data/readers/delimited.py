@@ -166,10 +166,7 @@ class _RowReader:
         self._delimiter = delimiter
         self._width = width
         self._used: list[Line] = []
-        # A database dump writes a quote as \", which the usual style never has inside a word.
-        first = "".join(line.text for line in lines.ahead(headers.SAMPLE_ROWS, wait=False))
-        is_dump = delimiter in ",;|" and re.search(r'\\"\w', first)
-        self._escape = "\\" if is_dump else None
+        self._escapes: bool | None = None
 
     def rows(self) -> Iterator[Event]:
         for line in self._lines:
@@ -186,6 +183,9 @@ class _RowReader:
         return line.text.rstrip("\r\n").split(self._delimiter)
 
     def _quoted(self, first: Line) -> list[str] | BadRow:
+        if self._escapes is None and '\\"' in first.text:
+            # A database dump writes a quote as \", which the usual style never has before a word.
+            self._escapes = self._delimiter in ",;|" and bool(re.search(r'\\"\w', first.text))
         # Tab-separated files are often written with no quoting, and hold bare quotes.
         bare = self._unquoted(first)
         may_be_bare = self._delimiter in ("\t", _NO_DELIMITER) and len(bare) == self._width
@@ -211,7 +211,7 @@ class _RowReader:
             self._feed(),
             delimiter=self._delimiter,
             strict=True,
-            escapechar=self._escape,
+            escapechar="\\" if self._escapes else None,
             skipinitialspace=is_spaced,
         )
         return next(reader)
