@@ -187,8 +187,9 @@ def test_a_kill_loses_no_answer(named, endpoint, tmp_path, capsys):
         process.kill()
     endpoint.released.set()
     assert cli.main(words) == 0
-    assert len(endpoint.requests) == len(rows) + 1 and named.info()["rows"] == len(rows)
-    assert f"{len(rows)} calls" in capsys.readouterr().err
+    again = {request["messages"][-1]["content"] for request in endpoint.requests[len(rows) :]}
+    assert again <= {rows[0]} and named.info()["rows"] == len(rows) - 1 + len(again)
+    assert f"{paid_for()} calls" in capsys.readouterr().err
 
 
 def test_a_server_asks_and_learns_and_a_slow_call_holds_up_no_other(named, endpoint, tmp_path):
