@@ -17,7 +17,6 @@ _LENGTHS = (32, 64, 96, 128, 192, 224, 256)
 _TRAINING_LENGTHS = sorted((*_LENGTHS, 208, 288, 320))  # The last two are where eight fall.
 # Rows that fill at least half of a grid this wide are attended one by one.
 _GRID_WIDTH = 64
-_OWN_LENGTHS = (10, 12, 14, 16, 20, 24, 32, 40, 48, 64)
 
 
 def lay_out(rows: Rows, packs: Sequence[Sequence[int]], length: int, slots: int) -> Batch:
@@ -159,14 +158,6 @@ def _bucket(length: int, table: Sequence[int]) -> int:
     """The pack length for `length` tokens. Past the table there are two lengths an octave."""
     fitting = (known for known in table if known >= length)
     return next(fitting, None) or _round_up(length, 2 ** ((length - 1).bit_length() - 2))
-
-
-def _round_up_finely(length: int) -> int:
-    return _bucket(length, sorted((*_OWN_LENGTHS, *_LENGTHS)))
-
-
-def _round_up_coarsely(length: int) -> int:
-    return 32 if length <= 32 else _round_up(length, 128)
 
 
 def _round_up(value: float, multiple: int) -> int:

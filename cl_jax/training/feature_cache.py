@@ -78,11 +78,6 @@ class CachedEncoder:
             self._on_host.update(zip(missing, found, strict=True))
         return np.stack([self._on_host[key] for key in keys])
 
-    def remember(self, state: State, rows: Rows, features: np.ndarray) -> None:
-        """Takes what the state's weights are known to give for these rows."""
-        keys = self._keys(state, rows)
-        self._on_host.update(zip(keys, features, strict=True))
-
     def table(self, state: State, rows: Rows) -> tuple[jax.Array, np.ndarray]:
         """A table of features on the devices, and each row's place in it."""
         if not self.engine.model.independent_rows:
