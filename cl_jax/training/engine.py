@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cl_jax._util import compiler, progress
+from cl_jax._util import progress
 from cl_jax.core.arrays import Params, PyTree
 from cl_jax.core.rows import Batch, Rows
 from cl_jax.models.protocol import Model
@@ -34,18 +34,15 @@ class Engine:
         self.model = model
         self.devices = devices
         self.lower: LowerCache | None = None
-        # Eigen matches or beats YNNPACK in a wide float32 forward pass, and loses elsewhere.
-        eigen = compiler.platform() == "cpu" and model.width >= 768 and model.dtype == jnp.float32
-        self.options = {"xla_cpu_experimental_ynn_fusion_type": ""} if eigen else {}
-        self._features = devices.batch_program("features", self._batch_features, self.options)
-        self._inputs = devices.batch_program("kernel inputs", self._added_inputs, self.options)
+        self._features = devices.batch_program("features", self._batch_features)
+        self._inputs = devices.batch_program("kernel inputs", self._added_inputs)
         self._rows = devices.program("keeping features", _added)
         self._input_shapes: Params | None = None
 
     def reuse_lower_layers(self) -> None:
         """Call this only if the lower layers' weights are the same in every later call."""
         if self.lower is None and (lower := self.model.lower):
-            self.lower = LowerCache(self.model, lower, self.devices, self.options)
+            self.lower = LowerCache(self.model, lower, self.devices)
 
     def features(self, params: Params, rows: Rows) -> np.ndarray:
         """Gives `[n, width]` on the host, in the model's usual batches."""

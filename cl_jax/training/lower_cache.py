@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from cl_jax._util.compiler import Options
 from cl_jax.core.arrays import Params
 from cl_jax.core.rows import Batch, Rows
 from cl_jax.models.protocol import Lower, Model
@@ -41,13 +40,13 @@ class LowerCache:
       table: `[tokens, width]`. Filling it consumes the array that was there before.
     """
 
-    def __init__(self, model: Model, lower: Lower, devices: Devices, options: Options) -> None:
+    def __init__(self, model: Model, lower: Lower, devices: Devices) -> None:
         self._model, self._lower, self._devices = model, lower, devices
         self._learning = _Region(0, model.plan.learning_cache)
         self._evaluation = self._region = _Region(self._learning.size, model.plan.evaluation_cache)
         self._height = self._learning.size + self._evaluation.size
         self.table = devices.replicate(np.zeros((self._height, lower.width), np.float32))
-        self._write = devices.batch_program("lower layers", self._written, options)
+        self._write = devices.batch_program("lower layers", self._written)
 
     def switch(self, learning: bool) -> None:
         self._learning.clear()

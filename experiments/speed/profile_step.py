@@ -30,6 +30,7 @@ def main() -> None:
     train = corpus.load_corpus(configs.load("fewrel.py")).train
     rows = train[np.random.default_rng(0).choice(len(train), _STEPS * peers.BATCH, replace=False)]
     seconds: dict[str, float] = collections.defaultdict(float)
+    contender.train(rows, 0)  # The heap settles in the first steps.
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder):
             started = time.perf_counter()
