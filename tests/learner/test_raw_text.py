@@ -146,6 +146,8 @@ def annotated(text):
         ("Ann is a cook. She runs Acme. It is in Oslo. She likes it.", ["Ann", "Acme", "Ann"]),
         ("Bo was born in Oslo, the son of Cy. In 1990, he left.", ["Bo"]),
         ("Ann met Bo. He lives in Oslo.", []),
+        ("The long road crosses the old town and meets Oslo. It is near Acme.", []),
+        ("The long talks of last year have ruined Acme. The company is in Oslo.", ["Acme"]),
         ("Acme bought Kite. The company is in Oslo.", []),
         ("Ann cooks. She sings. He lives in Oslo.", ["Ann"]),
         ("Ann cooks. Bo says he lives in Oslo.", []),

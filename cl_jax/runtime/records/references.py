@@ -100,7 +100,8 @@ class References:
                 goes_on = pronoun and subject[0].span in self._pronouns
                 rivals = [x for x in fitting if x[0].type == subject[0].type and not goes_on]
                 fitting = [subject, *rivals]
-            if len(fitting) == 1:
+            # After a subject that is no entity, `it` or `the town` may well mean that subject.
+            if len(fitting) == 1 and (subject or pronoun or found["body"]):
                 self._pronouns[fitting[0][0].span] = pronoun
                 return Reference((start, end), *fitting[0])
             if fitting:
