@@ -165,6 +165,20 @@ def test_a_person_wins_and_an_llm_is_forgotten_whole(new, tmp_path):
     assert model.forget("llm:gpt")["rows"] == 2 and not model.info()["llms"]
 
 
+def test_a_row_that_is_erased_while_the_llm_reads_it_is_not_taught(named, tmp_path):
+    erased, other = texts(1)[:2]
+
+    def gpt(text, classes):
+        if text == erased:
+            named.forget(rows=[erased])
+        return topic_of(text, classes)
+
+    answers = named.predict([erased, other], ask=gpt, teach=True)
+    assert [answer["by"] for answer in answers] == ["llm", "llm"]
+    assert named.info()["rows"] == named.info()["llms"]["llm:gpt"]["calls"] == 1
+    assert erased.encode() not in stored(tmp_path)
+
+
 def test_several_labels_are_asked_for_and_taught(new, endpoint):
     model = new("several")
     model.describe(CLASSES, several_labels=True)

@@ -132,19 +132,20 @@ class Asker:
     ) -> dict[bytes, "Future[Said]"]:
         """An answer that is on the disk or on its way is not asked for again."""
         calls: dict[bytes, Future[Said]] = {}
-        untaught = []
         with self._lock:
-            kept = self._ledger.said(self.llm.source, asked) if asked else {}
+            said = self._ledger.said(self.llm.source, asked) if asked else {}
+            kept = {digest: x for digest, x in said.items() if _still_holds(x, version)}
+            if new := asked.keys() - said.keys():
+                self._ledger.expect(self.llm.source, new)
             for digest, (record, sure) in asked.items():
-                said = kept.get(digest)
-                if said and _still_holds(said, version):
+                if digest in kept:
                     calls[digest] = Future()
-                    calls[digest].set_result(said)
-                    untaught += [(record.text, digest)] * (digest not in version.table)
+                    calls[digest].set_result(kept[digest])
                     continue
                 if digest not in self._in_flight:
                     self._in_flight[digest] = self._pool.submit(self._call, record, sure, version)
                 calls[digest] = self._in_flight[digest]
+        untaught = [(asked[d][0].text, d) for d in kept if d not in version.table]
         if untaught and self.teaches:
             self._ledger.set_texts(self.llm.source, untaught)
         return calls

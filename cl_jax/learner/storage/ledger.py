@@ -45,12 +45,20 @@ class Ledger(Database):
             found = {d: database.execute(query, (source, d)).fetchone() for d in digests}
         return {digest: Said(*map(json.loads, row)) for digest, row in found.items() if row}
 
+    def expect(self, source: str, digests: Collection[bytes]) -> None:
+        """Makes room for answers, with nothing chosen and nothing on offer until they come."""
+        statement = "insert or ignore into answers values (?, ?, '[]', '[]', null, null)"
+        with self.transaction() as database:
+            database.executemany(statement, [(source, digest) for digest in digests])
+
     def add(
         self, source: str, digest: bytes, said: Said, agreed: bool | None, text: str | None
     ) -> None:
-        row = source, digest, *map(json.dumps, said), agreed, text
+        """An answer is dropped if its row has been erased since it was expected."""
+        statement = """update answers set labels = ?, offered = ?, agreed = ?, text = ?
+            where source = ? and digest = ?"""
         with self.transaction() as database:
-            database.execute("insert or replace into answers values (?, ?, ?, ?, ?, ?)", row)
+            database.execute(statement, (*map(json.dumps, said), agreed, text, source, digest))
 
     def set_texts(self, source: str, texts: Sequence[tuple[str | None, bytes]]) -> None:
         """With its text an answer waits to be taught, and with None it does not."""
@@ -75,7 +83,8 @@ class Ledger(Database):
             )
 
     def counts(self) -> dict[str, Counts]:
-        query = """select source, rows, taken_over, count(digest), count(agreed), total(agreed)
+        query = """select source, rows, taken_over, total(labels != '[]' or offered != '[]'),
+            count(agreed), total(agreed)
             from traffic left join answers using (source) group by source"""
         with self.transaction() as database:
             return {name: Counts(*map(int, row)) for name, *row in database.execute(query)}
