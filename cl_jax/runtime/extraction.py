@@ -278,22 +278,20 @@ def _answers(
     """A pair whose entities are too long for the encoder is left out."""
     if not pipeline.labels:
         return
-    try:
-        assessed = pipeline.assess(records)
-    except TooLong:
-        records = pipeline.with_faults_marked(records)
-        for origin in {record.origin for record in records if record.fault}:
-            warn(f"{origin}: a pair of entities is too long to read, and is left out.")
-        assessed = pipeline.assess(records)
-    # A statement has the best chances of its pairs, and the verifier is asked about its first.
-    listed, first = np.zeros_like(assessed.probabilities), np.full(len(records), -1)
-    claims = list(records)
+    # A statement is scored as its first pair, in a sentence without its other pairs' entities.
+    claims, first = list(records), np.full(len(records), -1)
     for rows, claim in grammar.statements(records):
-        claims[rows[0]] = claim
-        listed[rows], first[rows] = assessed.probabilities[rows].max(axis=0), rows[0]
-    chances = listed
+        claims[rows[0]], first[rows] = claim, rows[0]
+    try:
+        assessed = pipeline.assess(claims)
+    except TooLong:
+        claims = pipeline.with_faults_marked(claims)
+        for origin in {claim.origin for claim in claims if claim.fault}:
+            warn(f"{origin}: a pair of entities is too long to read, and is left out.")
+        assessed = pipeline.assess(claims)
+    chances = listed = assessed.probabilities[first] * (first >= 0)[:, None]
     if pipeline.documents and verify:
-        fits = pipeline.type_rules.fits(pipeline.labels, (pair.types for pair in records))
+        fits = pipeline.type_rules.fits(pipeline.labels, (pair.types for pair in claims))
         fits &= [[first[row] == row and not reason] for row, reason in enumerate(assessed.reasons)]
         chances = pipeline.documents.verified(claims, listed, fits)[first] * (first >= 0)[:, None]
     thresholds = pipeline.rule.thresholds_of_triples(len(pipeline.labels))
@@ -302,8 +300,8 @@ def _answers(
     passing = np.where(chances.round(DIGITS) >= thresholds, chances, 0)
     revised = dataclasses.replace(assessed, scores=passing, probabilities=passing)
     lowest = options._replace(threshold=float(thresholds.min()))
-    for row, answer in enumerate(pipeline.answers(records, lowest, revised)):
-        column = np.maximum(assessed.probabilities[row], listed[row]).argmax()
+    for row, answer in enumerate(pipeline.answers(claims, lowest, revised)):
+        column = (listed if first[row] >= 0 else assessed.probabilities)[row].argmax()
         reason = _VETOED if listed[row, column] >= thresholds[column] else _LOW
         if first[row] < 0:
             answer, reason = Answer(label=None, score=0.0), _OF_ANOTHER

@@ -146,13 +146,15 @@ def annotated(text):
         ("Ann is a cook. She runs Acme. It is in Oslo. She likes it.", ["Ann", "Acme", "Ann"]),
         ("Bo was born in Oslo, the son of Cy. In 1990, he left.", ["Bo"]),
         ("Ann met Bo. He lives in Oslo.", []),
+        ("Ann works for Acme. The firm, which is old, is in Oslo.", ["Acme"]),
+        ("Ann went from Acme to Kite. The firm is in Oslo.", []),
         ("The long road crosses the old town and meets Oslo. It is near Acme.", []),
         ("The long talks of last year have ruined Acme. The company is in Oslo.", ["Acme"]),
         ("Acme bought Kite. The company is in Oslo.", []),
         ("Ann cooks. She sings. He lives in Oslo.", ["Ann"]),
         ("Ann cooks. Bo says he lives in Oslo.", []),
         ("Bo cooks. Today, Ann says she lives in Oslo.", []),
-        ("Ann cooks. Her father bakes. He lives in Oslo.", []),
+        ("Ann cooks. Her father bakes. He lives in Oslo.", ["Ann"]),
         ("Acme makes tools. The city lies near Oslo. It was Ann who ran Kite.", []),
     ],
 )
@@ -170,13 +172,30 @@ def test_a_relation_through_a_pronoun_is_taught_with_the_name():
     assert record.as_written == "She runs Acme."
 
 
+def test_a_possessive_becomes_the_names_own():
+    document = annotated("Acme makes tools. Its seat is Oslo.")
+    related = dataclasses.replace(document, relations=(Relation(*document.mentions, "in"),))
+    (record,) = sentences.records(related)
+    assert record.marked() == "<e1>Acme</e1>'s seat is <e2>Oslo</e2>."
+
+
 @pytest.mark.parametrize(
     ("text", "groups"),
     [
         ("Ann, Bo and Cy run Acme.", {"Ann run Acme.": 3}),
         ("Acme is run by:\n\n- Ann\n- Bo\n", {"Acme is run by Ann.": 2}),
         ("Ann and Bo run Acme and Kite, respectively.", {"Ann run Acme.": 2}),
+        (
+            "Ann and Bo run Acme and Zed, respectively.",
+            {"Ann run Acme and Zed.": 1},
+        ),
+        ("Ann and Bo run Zed and Kite, respectively.", {"Bo run Zed and Kite.": 1}),
+        (
+            "Ann and Bo ran Acme in May and June, respectively.",
+            {"Ann ran Acme in May and June.": 2},
+        ),
         ("Ann's father was born in Oslo.", {}),
+        ("Ann's flatmate, who works for Acme, cooks.", {}),
         ("The wife of Bo lives in Oslo.", {}),
         ("Ann's employer is the bank Acme.", {"Ann's employer is the bank Acme.": 1}),
         ("Ann's house is in Oslo.", {"Ann's house is in Oslo.": 1}),

@@ -12,6 +12,8 @@ from ..records.record import Record
 Members = tuple[Span, ...]
 _COMMA = re.compile(r"\s*,\s*(the )?")
 _AND = re.compile(r"\s*+,?\s*+(and|&) (the )?")
+_MEMBER_BEFORE = re.compile(r"\b[A-Z\d]\S*(,| ?,? and| &) (the )?$")
+_MEMBER_AFTER = re.compile(r"( ?,| ?,? and| &) (the )?[A-Z\d]")
 _RESPECTIVELY = re.compile(r",? respectively\b")
 # Each names another person or body than its owner.
 _OTHER = (
@@ -21,9 +23,14 @@ _OTHER = (
     r"|competitor|supplier|customer|client|subsidiary|owner|\w*-?founder|chairman|president"
     r"|children|director|manager|spokes\w+)s?"
 )
-_ITS_NAME = r"(?: ?, [^,]{1,60},|(?: [A-Z]\w*){1,4})?"
+# Where one of these is, its owner is too.
+_OWN_PLACE = (
+    r"(?:[a-z-]+ ){0,2}(?:headquarters|office|seat|base|home|house|residence|birthplace)s?\b"
+)
+_OWNED = rf"(?!{_OWN_PLACE})(?:[a-z-]+ ){{0,2}}?[\w-]+"
+_ITS_NAME = r"(?:,? (?:who|which)| ?, [^,]{1,60},|(?: [A-Z]\w*){1,4})?"
 _VERB = re.compile(r" (?=(?:is|was|are|were|ha[sd]|have|[a-z]+ed|lives?|works?|runs?|owns?)\b)")
-_OWNS_SUBJECT = re.compile(rf" ?['\u2019]s? {_OTHER}{_ITS_NAME}{_VERB.pattern}")
+_OWNS_SUBJECT = re.compile(rf" ?['\u2019]s? {_OWNED}{_ITS_NAME}{_VERB.pattern}")
 _SUBJECT_OF = re.compile(rf"\b(?:[Tt]he|[Aa]n?|[Oo]ne) {_OTHER} of (?:the )?$")
 _PLACING = "in|at|on|of|from|by|with|for|to|near|since|as|during|after|before"
 # Words that only say who the other is, as in `is the bank`.
@@ -45,15 +52,27 @@ def statements(pairs: Sequence[Record]) -> Iterator[tuple[list[int], Record]]:
         alike: dict[tuple[Members, Members], list[int]] = collections.defaultdict(list)
         for row, (head, tail) in ends.items():
             heads, tails = lists.get(head, (head,)), lists.get(tail, (tail,))
-            is_crossed = len(heads) == len(tails) and heads.index(head) != tails.index(tail)
+            is_crossed = in_order and _is_crossed(text, (head, heads), (tail, tails))
             is_itself = text[slice(*head)] == text[slice(*tail)]
-            if (in_order and is_crossed) or is_itself or _is_of_another(text, head, tail):
+            if is_crossed or is_itself or _is_of_another(text, head, tail):
                 continue
             # Between entities of one type, as in an address, a list's members often differ.
             if heads == tails or (types[head] == types[tail] and not in_order):
                 heads, tails = (head,), (tail,)
             alike[heads, tails].append(row)
         yield from ((rows, _alone(pairs[rows[0]], *both)) for both, rows in alike.items())
+
+
+def _is_crossed(text: str, *ends: tuple[Span, Members]) -> bool:
+    """Says whether two members have different places, even if a list's others were not found."""
+    (few, shorter), (many, longer) = sorted(ends, key=lambda end: len(end[1]))
+    lead = longer.index(many) - shorter.index(few)
+    if len(shorter) == len(longer):
+        return lead != 0
+    lacks_first = _MEMBER_BEFORE.search(text[max(shorter[0][0] - 60, 0) : shorter[0][0]])
+    if _MEMBER_AFTER.match(text, shorter[-1][1]):
+        return bool(lacks_first) or lead != 0
+    return bool(lacks_first) and lead != len(longer) - len(shorter)
 
 
 def _alone(pair: Record, heads: Members, tails: Members) -> Record:

@@ -89,6 +89,8 @@ class Verifier(NamedTuple):
         slopes, midpoints = np.array([wording[1:] for wording in known]).T
         evidence = said - midpoints + np.where(lead < -_CLEARLY_MORE, 2 * lead, 0)
         odds += np.minimum(slopes * evidence, 0)
+        # Few relations hold both ways, so a doubtful triple loses by as much as its mirror leads.
+        odds -= np.where((odds < 0) & (odds[mirror] > 0), odds[mirror] - odds, 0)
         revised = np.where(np.isnan(said), chances, logistic(np.nan_to_num(odds)))
         is_question = np.array([[bool(_QUESTION.search(pair.text[-8:]))] for pair in pairs])
         return np.where(is_question, logistic(before + _ODDS_OF_QUESTION) * fits, revised)

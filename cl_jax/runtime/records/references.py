@@ -1,4 +1,4 @@
-"""Whom a sentence's `she`, `it` or `the company` stands for. It knows only English.
+"""Whom a sentence's `she`, `its` or `the company` stands for. It knows only English.
 
 The rule is simple on purpose: where two entities could be meant, it gives neither.
 """
@@ -16,10 +16,11 @@ _BODIES = "company|firm|business|bank|group|band|club|team|school|university|par
 _PLACES = "city|town|village|district|county|river|island|station"
 _THINGS = "album|song|single|film|book"
 _SUBJECT = re.compile(
-    r"\b(?P<person>[Ss]?he|He)\b(?!['\u2019]s)"
+    r"\b(?:[Ss]?he|He)\b(?!['\u2019]s)|^(?P<owner>His|Her|Its)(?= [a-z\d])"
     rf"|(?:^|(?<=, ))(?:[Ii]t(?! \w+ [A-Z][\w ]{{0,40}} (?:who|that)\b)"
-    rf"|[Tt]he (?:(?P<body>{_BODIES})|(?P<place>{_PLACES})|{_THINGS}))(?= (?!of\b)[a-z])"
+    rf"|[Tt]he (?:(?P<body>{_BODIES})|(?P<place>{_PLACES})|{_THINGS}))(?=,? (?!of\b)[a-z])"
 )
+_PERSONAL = {"he": "he", "his": "he", "she": "she", "her": "she"}
 # What stands before an entity that is neither a sentence's subject nor its object.
 _ASIDE = re.compile(
     r"(\b(in|of|at|from|to|on|near|by|with|for|as|an?)( the)?|[(\"\u201c]|[A-Z]\w*,)\s*$"
@@ -30,11 +31,16 @@ _POSSESSIVE = re.compile(r" ?['\u2019]s\b")
 
 
 class Reference(NamedTuple):
-    """The `words` of one sentence stand for an `entity` of an earlier one, its `sentence`."""
+    """The `words` of one sentence stand for an `entity` of an earlier one, its `sentence`.
+
+    Attributes:
+      owns: whether the words are a possessive, such as `Her`.
+    """
 
     words: Span
     entity: Mention
     sentence: Span
+    owns: bool
 
     @property
     def stand_in(self) -> Mention:
@@ -42,10 +48,15 @@ class Reference(NamedTuple):
 
 
 class _Earlier(NamedTuple):
-    """Each candidate is an entity with the sentence that names it."""
+    """Each candidate is an entity with the sentence that names it.
+
+    Attributes:
+      bodies: all its companies and the like, even those that stand aside, as in `works for Acme`.
+    """
 
     subject: tuple[Mention, Span] | None
     others: list[tuple[Mention, Span]]
+    bodies: list[tuple[Mention, Span]]
 
 
 class References:
@@ -63,12 +74,13 @@ class References:
         found = self._resolved(sentence, named, mentions)
         central = [m for m in named if self._is_central(m, sentence[0])]
         others = [(mention, sentence) for mention in central]
-        subject = found and (found.entity, found.sentence)
+        subject = (found.entity, found.sentence) if found and not found.owns else None
         if not found and central and _OPENING.fullmatch(self._text, sentence[0], central[0].start):
             subject = others.pop(0)
         if _SOMEONE_ELSE.match(self._text, sentence[0]):
             self._earlier = []
-        self._earlier = [_Earlier(subject, others), *self._earlier][:_SENTENCES_BACK]
+        bodies = [(mention, sentence) for mention in named if family(mention.type) == "body"]
+        self._earlier = [_Earlier(subject, others, bodies), *self._earlier][:_SENTENCES_BACK]
         return found
 
     def _is_central(self, mention: Mention, start: int) -> bool:
@@ -81,7 +93,7 @@ class References:
         if not (found := _SUBJECT.search(self._text[slice(*sentence)])):
             return None
         start, end = (sentence[0] + place for place in found.span())
-        pronoun = (found["person"] or "").lower()
+        pronoun = _PERSONAL.get(found[0].lower(), "")
 
         def fits(mention: Mention) -> bool:
             if pronoun:
@@ -94,16 +106,18 @@ class References:
         is_named_here = any(pronoun or self._is_central(mention, 0) for mention in before)
         if is_named_here or any(m.start < end and start < m.end for m in mentions):
             return None
-        for subject, others in self._earlier:
+        for subject, others, bodies in self._earlier:
             fitting = [other for other in others if fits(other[0])]
             if subject and fits(subject[0]):
                 goes_on = pronoun and subject[0].span in self._pronouns
                 rivals = [x for x in fitting if x[0].type == subject[0].type and not goes_on]
                 fitting = [subject, *rivals]
+            elif found["body"]:
+                fitting = fitting or bodies
             # After a subject that is no entity, `it` or `the town` may well mean that subject.
             if len(fitting) == 1 and (subject or pronoun or found["body"]):
                 self._pronouns[fitting[0][0].span] = pronoun
-                return Reference((start, end), *fitting[0])
+                return Reference((start, end), *fitting[0], owns=bool(found["owner"]))
             if fitting:
                 break
         return None

@@ -134,15 +134,18 @@ def with_name(document: Document, sentence: Span, pair: Pair, reference: Referen
     """Gives a pair's record, with the entity's name in place of the words that stand for it."""
     (start, end), (first, last) = sentence, reference.words
     name, text = document.text[slice(*reference.entity.span)], document.text
-    growth = len(name) - (last - first)
-    head, tail = (
-        (m.start - start + growth * (m.start >= last), m.end - start + growth * (m.end >= last))
-        for m in pair
-    )
+    words = name + "'s" * reference.owns
+
+    def moved(mention: Mention) -> Span:
+        if mention == reference.stand_in:
+            return first - start, first - start + len(name)
+        growth = len(words) - (last - first) if mention.start >= last else 0
+        return mention.start - start + growth, mention.end - start + growth
+
     return dataclasses.replace(
         record(document, sentence, pair),
-        text=text[start:first] + name + text[last:end],
-        entities=(head, tail),
+        text=text[start:first] + words + text[last:end],
+        entities=(moved(pair[0]), moved(pair[1])),
         as_written=text[start:end],
     )
 

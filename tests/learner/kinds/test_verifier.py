@@ -71,6 +71,16 @@ def test_its_answers_decide_whether_and_which_way_round(end, said, wording, give
     assert (chances[:, 0] > 0.3).tolist() == given
 
 
+@pytest.mark.parametrize(("mirrored", "kept"), [(0.4, False), (0.7, True)])
+def test_a_sure_triple_rules_out_its_mirror_only_if_that_is_doubtful(mirrored, kept, monkeypatch):
+    monkeypatch.setattr(Verifier, "entailment", lambda *_: np.array([4.0, 4.0]))
+    pairs = [pair("Jo and Al.", *names) for names in (("Jo", "Al"), ("Al", "Jo"))]
+    chances = Verifier(None, None, None).checked(
+        pairs, np.array([[0.9], [mirrored]]), np.ones((2, 1), bool), [WORDING]
+    )
+    assert (chances[:, 0] > 0.15).tolist() == [True, kept]
+
+
 def test_wordings_come_from_a_name_or_a_description_but_not_from_a_code():
     def first(name, description=None):
         return next(iter(wordings.candidates(ClassEntry(0, name, description=description))), None)
