@@ -29,6 +29,7 @@ RELATIONS = {
     "P175": ("performed by", "{head} was performed by {tail}."),
 }
 _TAUGHT = 40
+_AFTER_PRONOUN = "after a pronoun"
 _PRONOUN = re.compile(r"(He|She|It)\b|.{0,40}, (he|she|it)\b")
 
 
@@ -73,7 +74,7 @@ def converted(item: Document) -> Document:
         elif fact["h"] == subject and any(
             _PRONOUN.match(sentences[entities[n]["sentence"]]) for n in tails
         ):
-            place = "after a pronoun"
+            place = _AFTER_PRONOUN
         facts[fact["h"], name, fact["t"]] = place
         relations += [{"head": head, "tail": tail, "type": name} for head, tail in nearest.values()]
     return {"text": text, "entities": entities, "relations": relations, "facts": facts}
@@ -108,10 +109,10 @@ def _entity(document: Document, found: Any) -> int | str:
     return best["entity"] if overlap(best) > 0 else found["text"]
 
 
-def split(path: Path, tuning: bool, count: int) -> tuple[list[Document], list[Document]]:
+def split(path: Path, tuning: bool) -> tuple[list[Document], list[Document]]:
     documents = list(map(converted, json.loads(path.read_bytes())))
     first, last = ([d for d in half if d["facts"]] for half in (documents[:250], documents[250:]))
-    return first[:_TAUGHT], (first[_TAUGHT:] if tuning else last)[:count]
+    return first[:_TAUGHT], first[_TAUGHT:] if tuning else last
 
 
 def taught(folder: str, documents: list[Document], **options: Any) -> tuple[Learner, Any]:
@@ -126,13 +127,18 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--documents", type=int, default=60, help="how many to score")
+    parser.add_argument(
+        "--pronouns", action="store_true", help="only documents with a fact after a pronoun"
+    )
     parser.add_argument("--verifier", help="in place of the default")
     parser.add_argument("--also-unverified", action="store_true")
     parser.add_argument("--output", type=Path)
     arguments = parser.parse_args()
     process.configure()
     warnings.simplefilter("ignore")
-    train, test = split(arguments.file, arguments.tuning, arguments.documents)
+    train, test = split(arguments.file, arguments.tuning)
+    test = [d for d in test if not arguments.pronouns or _AFTER_PRONOUN in d["facts"].values()]
+    test = test[: arguments.documents]
     with tempfile.TemporaryDirectory() as scratch:
         options = {"verify": arguments.verifier} if arguments.verifier else {}
         model, expected = taught(scratch, train, **options)

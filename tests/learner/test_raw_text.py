@@ -156,6 +156,13 @@ def annotated(text):
         ("Bo cooks. Today, Ann says she lives in Oslo.", []),
         ("Ann cooks. Her father bakes. He lives in Oslo.", ["Ann"]),
         ("Acme makes tools. The city lies near Oslo. It was Ann who ran Kite.", []),
+        ("Ann (known to all as plain Bo) is a cook. She runs Acme.", ["Ann"]),
+        ("Lima is a city in coastal Oslo. It has a port.", ["Lima"]),
+        ("Acme was founded by Bo. He lives in Oslo.", ["Bo"]),
+        ("Acme hired the wife of Bo. She lives in Oslo.", []),
+        ("Ann cooks. Ann's mother is a pilot. She lives in Oslo.", []),
+        ("Bo cooks. He runs Acme. A fire hurt Cy. He lives in Oslo.", ["Bo"]),
+        ("Bo cooks. He runs Acme. Bo married Ann. He lives in Oslo.", ["Bo", "Bo"]),
     ],
 )
 def test_a_pronoun_stands_for_the_one_entity_that_fits(text, meant):
@@ -197,6 +204,9 @@ def test_a_possessive_becomes_the_names_own():
         ("Ann's father was born in Oslo.", {}),
         ("Ann's flatmate, who works for Acme, cooks.", {}),
         ("The wife of Bo lives in Oslo.", {}),
+        ("A godson of Bo lives in Oslo.", {}),
+        ("The founders of Acme are Ann, Bo and Cy.", {"The founders of Acme are Ann.": 3}),
+        ("Acme is run by Ann (its owner); Bo; as well as Cy.", {"Acme is run by Ann.": 3}),
         ("Ann's employer is the bank Acme.", {"Ann's employer is the bank Acme.": 1}),
         ("Ann's house is in Oslo.", {"Ann's house is in Oslo.": 1}),
     ],

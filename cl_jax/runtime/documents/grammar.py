@@ -10,28 +10,23 @@ from ..records.entities import Span
 from ..records.record import Record
 
 Members = tuple[Span, ...]
-_COMMA = re.compile(r"\s*,\s*(the )?")
-_AND = re.compile(r"\s*+,?\s*+(and|&) (the )?")
+_REMARK = r"(\s*+\([^()]*+\))?\s*+"
+_COMMA = re.compile(rf"{_REMARK}[,;]\s*(the )?")
+_AND = re.compile(rf"{_REMARK}[,;]?\s*+(and|&|as well as) (the )?")
 _MEMBER_BEFORE = re.compile(r"\b[A-Z\d]\S*(,| ?,? and| &) (the )?$")
 _MEMBER_AFTER = re.compile(r"( ?,| ?,? and| &) (the )?[A-Z\d]")
 _RESPECTIVELY = re.compile(r",? respectively\b")
-# Each names another person or body than its owner.
-_OTHER = (
-    r"(?:[a-z-]+ ){0,2}(?:(?:grand|step)?(?:father|mother|son|daughter|brother|sister|parent|child)"
-    r"|wife|husband|widow|spouse|partner|uncle|aunt|cousin|nephew|niece|friend|neighbou?r|teacher"
-    r"|student|assistant|lawyer|doctor|boss|colleague|employer|employee|successor|predecessor|rival"
-    r"|competitor|supplier|customer|client|subsidiary|owner|\w*-?founder|chairman|president"
-    r"|children|director|manager|spokes\w+)s?"
-)
 # Where one of these is, its owner is too.
-_OWN_PLACE = (
-    r"(?:[a-z-]+ ){0,2}(?:headquarters|office|seat|base|home|house|residence|birthplace)s?\b"
+_OWN_PLACES = (
+    "headquarters|office|seat|base|home|house|residence|birthplace|city|town|township|village|hamlet"
+    "|suburb|borough|parish|community|commune|municipality|district|county|province|state|region"
+    "|island|port"
 )
-_OWNED = rf"(?!{_OWN_PLACE})(?:[a-z-]+ ){{0,2}}?[\w-]+"
+_OWNED = rf"(?!(?:[a-z-]+ ){{0,2}}(?:{_OWN_PLACES})s?\b)(?:[a-z-]+ ){{0,2}}?[\w-]+"
 _ITS_NAME = r"(?:,? (?:who|which)| ?, [^,]{1,60},|(?: [A-Z]\w*){1,4})?"
 _VERB = re.compile(r" (?=(?:is|was|are|were|ha[sd]|have|[a-z]+ed|lives?|works?|runs?|owns?)\b)")
 _OWNS_SUBJECT = re.compile(rf" ?['\u2019]s? {_OWNED}{_ITS_NAME}{_VERB.pattern}")
-_SUBJECT_OF = re.compile(rf"\b(?:[Tt]he|[Aa]n?|[Oo]ne) {_OTHER} of (?:the )?$")
+_SUBJECT_OF = re.compile(rf"\b(?:[Tt]he|[Aa]n?|[Oo]ne) (?=[a-z]){_OWNED} of (?:the )?$")
 _PLACING = "in|at|on|of|from|by|with|for|to|near|since|as|during|after|before"
 # Words that only say who the other is, as in `is the bank`.
 _IS = re.compile(rf"(?:is|was|are|were) (?:(?!(?:{_PLACING})\b)[\w.]+ ){{0,3}}")
@@ -54,7 +49,8 @@ def statements(pairs: Sequence[Record]) -> Iterator[tuple[list[int], Record]]:
             heads, tails = lists.get(head, (head,)), lists.get(tail, (tail,))
             is_crossed = in_order and _is_crossed(text, (head, heads), (tail, tails))
             is_itself = text[slice(*head)] == text[slice(*tail)]
-            if is_crossed or is_itself or _is_of_another(text, head, tail):
+            first, later = (head, tails[0]) if head < tail else (tail, heads[0])
+            if is_crossed or is_itself or _is_of_another(text, first, later):
                 continue
             # Between entities of one type, as in an address, a list's members often differ.
             if heads == tails or (types[head] == types[tail] and not in_order):
@@ -102,9 +98,8 @@ def _lists(text: str, types: dict[Span, str | None]) -> Iterator[Members]:
         members = [*members, span] if _COMMA.fullmatch(gap) else [span]
 
 
-def _is_of_another(text: str, *ends: Span) -> bool:
+def _is_of_another(text: str, first: Span, second: Span) -> bool:
     """In `Ann's father was born in Oslo`, what follows the verb is not said of Ann."""
-    first, second = sorted(ends)
     verb = _OWNS_SUBJECT.match(text, first[1])
     if not verb and _SUBJECT_OF.search(text[max(first[0] - 60, 0) : first[0]]):
         verb = _VERB.match(text, first[1])
