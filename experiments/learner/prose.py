@@ -100,6 +100,15 @@ def scored(documents: list[Document], results: list[Any]) -> dict[str, Any]:
     }
 
 
+def at_recall(documents: list[Document], results: list[Any], recall: float) -> dict[str, Any]:
+    """Scores the results under the highest threshold that keeps the recall, or else all of them."""
+    for lowest in sorted({t["score"] for r in results for t in r["triples"]}, reverse=True):
+        kept = [{"triples": [t for t in r["triples"] if t["score"] >= lowest]} for r in results]
+        if (figures := scored(documents, kept))["recall"] >= recall:
+            return figures
+    return scored(documents, results)
+
+
 def _entity(document: Document, found: Any) -> int | str:
     def overlap(mention: Document) -> float:
         starts, ends = ((mention[key], found[key]) for key in ("start", "end"))
@@ -143,9 +152,14 @@ def main() -> None:
         options = {"verify": arguments.verifier} if arguments.verifier else {}
         model, expected = taught(scratch, train, **options)
         figures = {"documents": len(test), "expected": expected}
-        for name in ("verified", "unverified")[: 1 + arguments.also_unverified]:
-            options = {} if name == "verified" else {"verify": False}
-            figures[name] = scored(test, model.extract([d["text"] for d in test], **options))
+        texts = [document["text"] for document in test]
+        figures["verified"] = scored(test, model.extract(texts))
+        if arguments.also_unverified:
+            results = model.extract(texts, verify=False)
+            figures["unverified"] = scored(test, results)
+            figures["unverified_at_equal_recall"] = at_recall(
+                test, results, figures["verified"]["recall"]
+            )
     provenance.publish(figures, arguments.output)
 
 
