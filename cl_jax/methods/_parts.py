@@ -17,13 +17,7 @@ from cl_jax.method import Encoder, Features, Method, Model, Prompt, Rows, State,
 
 @dataclasses.dataclass(frozen=True)
 class OnMarkers(Method):
-    """Reads a pair at its entities' opening markers, and a plain text as its mean token.
-
-    Attributes:
-      fresh_markers: whether the markers start from new random embeddings, as the authors' do.
-    """
-
-    fresh_markers: bool = True
+    """Reads a pair at its entities' opening markers, and a plain text as its mean token."""
 
     def prompt(self) -> Prompt:
         return Prompt("{sentence}", marked=True)
@@ -32,7 +26,7 @@ class OnMarkers(Method):
         if model.pooling == "mean":
             return model
         taps = Tap("head_marker", model.depth, None), Tap("tail_marker", model.depth, None)
-        return model.with_features(Features(taps, fresh_markers=self.fresh_markers))
+        return model.with_features(Features(taps))
 
     def encoder_dropout(self) -> float:
         return 0.1

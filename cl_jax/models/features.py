@@ -31,13 +31,10 @@ class Features:
         it is the top layer's output at the model's `pooling`, unscaled.
       frozen_layers: how many of the lowest layers never train, nor then the embeddings. They lie
         below every tap. The backward pass ends above them, and their output is reused.
-      fresh_markers: whether the four entity markers start from new random embeddings. An
-        encoder's spare tokens were never trained, and are often nearly one vector.
     """
 
     taps: tuple[Tap, ...] = ()
     frozen_layers: int = 0
-    fresh_markers: bool = False
 
     @classmethod
     def wide(cls, depth: int, pooling: Pooling) -> Self:
