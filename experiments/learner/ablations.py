@@ -157,8 +157,8 @@ def main() -> None:
     figures["conll04, 100 sentences"] = gains(
         OF_PROSE, lambda: of_sentences(conll[:100], conll[700:])
     )
-    halves = prose.split(arguments.data / "redocred/dev.json", tuning=True, count=50)
-    figures["redocred"] = gains(OF_PROSE, lambda: of_prose(*halves))
+    taught, tuning = prose.split(arguments.data / "redocred/dev.json", tuning=True)
+    figures["redocred"] = gains(OF_PROSE, lambda: of_prose(taught, tuning[:50]))
     provenance.publish(figures, arguments.output)
 
 
