@@ -12,4 +12,6 @@ def method_settings(method: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
     only_reading = {"conpl": True, "sckd": False}.get(settings["name"])
     if only_reading is not None and settings.pop("as_released", only_reading) != only_reading:
         retired["as_released"] = not only_reading
+    if settings.pop("fresh_markers", False):
+        retired["fresh_markers"] = True
     return settings, retired

@@ -42,8 +42,10 @@ def summary_rows(factor: jax.Array, strengths: jax.Array) -> jax.Array:
 def project(update: jax.Array, factor: jax.Array, layout: Layout) -> jax.Array:
     """Eq. 9 and 10: each layer's `C @ update`, computed in the factor's precision."""
     axes = layout.stack_axes + layout.input_axes
-    # The update is read twice. Without the barrier, XLA stores it and also the step before it.
-    update = jax.lax.optimization_barrier(update)
+    # The update is read twice. Without the barrier, a CPU stores it and also the step before it.
+    update = jax.lax.platform_dependent(
+        update, cpu=jax.lax.optimization_barrier, default=lambda update: update
+    )
     moved = jnp.moveaxis(update, axes, range(len(axes))).astype(factor.dtype)
     u, matrices = layout.as_matrices(factor), moved.reshape(layout.layers, layout.width, -1)
     inside = jnp.einsum("lic,lio->lco", u, matrices, precision=EXACT)

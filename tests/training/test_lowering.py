@@ -38,7 +38,7 @@ def assert_fit_for_accelerators(lowered):
     for name, text in lowered:
         assert not re.search(r"[x<]f64>", text), f"{name} uses float64"
         assert not re.search(r"custom_call @\w*callback", text), f"{name} calls the host"
-        assert "optimization_barrier" not in text, f"{name} takes the CPU's bfloat16 branch"
+        assert "optimization_barrier" not in text, f"{name} takes a branch that is meant for a CPU"
 
 
 @pytest.mark.parametrize(("method", "mode", "dtype"), CASES)
